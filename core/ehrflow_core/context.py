@@ -1,0 +1,98 @@
+"""How a run is carried out, as opposed to what it computes."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+from attrs import field, frozen
+
+from ehrflow_core.errors import OptionError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Device: TypeAlias = Literal["auto", "cpu", "cuda"]
+
+
+class Progress:
+    """Where plugins report. This base class is silent; the CLI draws bars."""
+
+    @contextmanager
+    def task(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+        """Yield a function to call with the number of steps just finished."""
+        yield lambda steps: None
+
+    def notice(self, message: str) -> None:
+        """Tell the user of a decision taken for them. Repeats are shown once."""
+
+
+@frozen(kw_only=True)
+class Context:
+    """Seed, parallelism, device and progress.
+
+    Folds run in threads, with BLAS, OpenMP and torch held to one thread each, so that `jobs` never changes a result.
+    A plugin draws random numbers from `rng`, never from global state, and uses more cores through `map` or `threads`.
+    """
+
+    seed: int = 0
+    jobs: int = 1
+    device: Device = "cpu"
+    progress: Progress = field(factory=Progress)
+    on_cluster: bool = False
+
+    def rng(self, *purpose: str | int) -> np.random.Generator:
+        """A generator that depends on the seed and the purpose alone."""
+        return np.random.default_rng([self.seed, *(zlib.crc32(str(part).encode()) for part in purpose)])
+
+    def draw_seed(self, *purpose: str | int) -> int:
+        """A seed for a library that takes a number instead of a generator."""
+        return int(self.rng(*purpose).integers(2**31 - 1))
+
+    def torch_device(self) -> str:
+        """Resolve `device`. This imports torch."""
+        import torch
+
+        if self.device == "cuda" and not torch.cuda.is_available():
+            raise OptionError("--device cuda was given, but torch finds no GPU. Use --device cpu or a CUDA build.")
+        return "cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu"
+
+    def threads(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """`function(item)` for each item, in order, on up to `jobs` threads of this machine."""
+        from joblib import Parallel, delayed
+
+        calls = (delayed(_on_one_core)(function, item) for item in items)
+        return list(Parallel(n_jobs=self.jobs, backend="threading")(calls))
+
+    def map(
+        self, description: str, function: Callable[..., Result], items: Sequence[Any], *shared: Any
+    ) -> list[Result]:
+        """`function(*shared, item)` for each item, in order, with progress; on the cluster if there is one.
+
+        Pass large inputs as `shared`, not in a closure: each is then sent to the cluster once.
+        """
+        from joblib import Parallel, delayed, parallel_config
+
+        backend: dict[str, Any] = {"backend": "threading", "n_jobs": self.jobs}
+        if self.on_cluster:
+            backend = {"backend": "dask", "n_jobs": -1, "scatter": [_Shared(shared)]}
+        bundle = backend.get("scatter", [_Shared(shared)])[0]
+        results = []
+        with parallel_config(**backend), self.progress.task(description, len(items)) as advance:
+            for result in Parallel(return_as="generator")(delayed(_call)(function, bundle, item) for item in items):
+                results.append(result)
+                advance(1)
+        return results
+
+
+@frozen(eq=False)
+class _Shared:
+    values: tuple[Any, ...]
+
+
+def _call(function: Callable[..., Result], shared: _Shared, item: Any) -> Result:
+    return _on_one_core(function, *shared.values, item)
+
+
+def _on_one_core(function: Callable[..., Result], *arguments: Any) -> Result:
+    return function(*arguments)

@@ -1,0 +1,106 @@
+"""What representers give to predictors, and what predictors learn from."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from attrs import evolve, frozen
+
+from ehrflow_core.arrays import Bools, Floats, Ints, Matrix, offsets_of, spans
+
+
+@frozen(eq=False)
+class EventVectors:
+    """A unit vector for each token. A token that stands for a code has that code's key."""
+
+    keys: tuple[str, ...]
+    names: tuple[str, ...]
+    vectors: Floats  # (tokens, size)
+    frequencies: Ints  # occurrences among the training patients
+
+
+@frozen(eq=False)
+class EventSequences:
+    """Each case's tokens, oldest first, with how far back each lies. Events tied in time lie equally far back."""
+
+    offsets: Ints  # (cases + 1,)
+    tokens: Ints  # rows of the `EventVectors`
+    position: Floats  # the share of the case's events that came later, from 0 to 1
+    days: Floats  # before the cutoff
+
+    def take(self, cases: Ints) -> "EventSequences":
+        _, rows = spans(self.offsets[cases], self.offsets[cases + 1])
+        offsets = offsets_of(np.diff(self.offsets)[cases])
+        return EventSequences(offsets, self.tokens[rows], self.position[rows], self.days[rows])
+
+
+@frozen(eq=False)
+class Features:
+    """One row a case."""
+
+    matrix: Matrix  # float32; dense, or CSR with int32 indices
+    names: tuple[str, ...]  # readable, one a column
+    origins: tuple[str, ...] | None = None  # per column, the key of the code or code prefix that it counts, or ""
+    vectors: EventVectors | None = None  # with `sequences`, what the matrix was projected from
+    sequences: EventSequences | None = None
+
+    def __len__(self) -> int:
+        return int(self.matrix.shape[0])
+
+    def take(self, cases: Ints) -> "Features":
+        sequences = None if self.sequences is None else self.sequences.take(cases)
+        return evolve(self, matrix=self.matrix[cases], sequences=sequences)
+
+    @staticmethod
+    def join(parts: "Sequence[Features]") -> "Features":
+        """The columns side by side, sparse if any part is, with the first event vectors among them."""
+        from scipy import sparse
+
+        matrices = [part.matrix for part in parts]
+        if any(map(sparse.issparse, matrices)):
+            matrix = sparse.hstack([sparse.csr_array(block) for block in matrices], format="csr")
+        else:
+            matrix = np.hstack(matrices)
+        return evolve(
+            next((part for part in parts if part.vectors is not None), parts[0]),
+            matrix=matrix,
+            names=tuple(name for part in parts for name in part.names),
+            origins=tuple(origin for part in parts for origin in part.origins or [""] * len(part.names)),
+        )
+
+
+@frozen(eq=False, kw_only=True)
+class Labels:
+    """The training cases' outcomes. A pair that is not eligible must not be learned from."""
+
+    values: Bools  # (cases, diseases); False wherever not eligible
+    eligible: Bools  # (cases, diseases)
+    present: Bools  # (cases, diseases): already diagnosed, as known at the cutoff
+    patients: Ints  # equal for the cases of one patient, and otherwise meaningless
+    extra: Bools  # rows beyond the study's own cases, given only to a predictor that sets `learns_from_extras`
+    diseases: tuple[str, ...]
+    grouping: str  # how codes became diseases; see `group_codes`
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    def take(self, cases: Ints) -> "Labels":
+        rows = {name: getattr(self, name)[cases] for name in ("values", "eligible", "present", "patients", "extra")}
+        return evolve(self, **rows)
+
+    def inner_folds(self, count: int, rng: np.random.Generator) -> Ints:
+        """Each row's fold among `count`, with a patient's rows together and the study's own cases spread evenly."""
+        patients, rows = np.unique(self.patients, return_inverse=True)
+        order = np.lexsort((rng.random(len(patients)), ~np.isin(patients, self.patients[~self.extra])))
+        folds: Ints = (np.argsort(order) % count)[rows]
+        return folds
+
+
+@frozen(eq=False)
+class Curve:
+    """A line for the report, such as held-out loss by epoch."""
+
+    title: str
+    x_label: str
+    y_label: str
+    x: tuple[float, ...]
+    y: tuple[float, ...]

@@ -1,0 +1,140 @@
+"""A whole data set in columns, with the time at which each fact became known.
+
+Time rules. Times are naive microsecond datetimes. A fact is visible at a cutoff when `known_at <= cutoff`.
+A bare date is known at the end of its day, 23:59:59.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, TypeAlias
+
+import polars as pl
+from attrs import evolve, frozen
+
+TIME = pl.Datetime("us")
+KINDS = ("diagnosis", "lab", "medication", "observation", "procedure")
+ICD9, ICD10 = "ICD9CM", "ICD10CM"
+
+PATIENTS = pl.Schema(
+    {
+        "patient_id": pl.String,  # sorted; the row number is the `patient` of the other tables
+        "birth": TIME,
+        "sex": pl.String,  # "female", "male" or null
+        "race": pl.String,
+        "death": TIME,
+        "split": pl.String,  # the data set's own split, if it has one: "train", "tuning", "held_out"
+    }
+)
+ENCOUNTERS = pl.Schema(  # sorted by patient, start, end and identifier
+    {
+        "patient": pl.Int32,
+        "encounter_id": pl.String,
+        "start": TIME,
+        "end": TIME,  # never null, never before the start
+    }
+)
+EVENTS = pl.Schema(  # one chunk, sorted by patient and known_at; ties are ordered by content, never by file order
+    {
+        "patient": pl.Int32,
+        "encounter": pl.Int32,  # a row of `encounters`, or null
+        "time": TIME,
+        "known_at": TIME,
+        "code": pl.Int32,  # a row of `codes`
+        "value": pl.Float32,
+        "abnormal": pl.Boolean,  # never null
+    }
+)
+CODES = pl.Schema(  # unique, and sorted by kind, system and code
+    {
+        "kind": pl.String,
+        "system": pl.String,
+        "code": pl.String,  # ICD codes have no dots
+        "name": pl.String,  # never null: the code itself if nothing better is known
+    }
+)
+NOTES = pl.Schema({"patient": pl.Int32, "time": TIME, "known_at": TIME, "text": pl.String})
+PERIODS = pl.Schema({"patient": pl.Int32, "start": TIME, "end": TIME})
+GIVEN_LABELS = pl.Schema({"patient": pl.Int32, "cutoff": TIME, "task": pl.String, "label": pl.Boolean})
+
+
+def code_key() -> pl.Expr:
+    """A code's identity across data sets, such as "diagnosis:ICD9CM:4280"."""
+    return pl.concat_str("kind", "system", "code", separator=":").alias("key")
+
+
+def split_keys(keys: pl.Series) -> pl.DataFrame:
+    """The kind, system and code of each key."""
+    return keys.cast(pl.String).str.splitn(":", 3).struct.rename_fields(["kind", "system", "code"]).struct.unnest()
+
+
+@frozen
+class Tally:
+    """How many rows of a table a rule for dirty data applied to."""
+
+    table: str
+    action: Literal["left out", "adjusted", "kept"]
+    reason: str
+    rows: int
+
+
+@frozen(eq=False)
+class NoteBatch:
+    """Some notes, in no particular order, and the rows passed over on the way to them."""
+
+    notes: pl.DataFrame  # NOTES
+    tally: tuple[Tally, ...] = ()
+
+
+NoteStream: TypeAlias = Callable[[], Iterator[NoteBatch]]
+
+
+@frozen(eq=False, kw_only=True)
+class Records:
+    """Everything that a source read. Build one with `assemble`; representers and predictors never see it."""
+
+    patients: pl.DataFrame
+    encounters: pl.DataFrame
+    events: pl.DataFrame
+    codes: pl.DataFrame
+    notes: NoteStream | None = None  # reads nothing until it is called
+    periods: pl.DataFrame | None = None  # when patients were observed, if the source says
+    labels: pl.DataFrame | None = None  # GIVEN_LABELS, if the data set brings its own
+    shared_calendar: bool = True  # False where each patient's dates are shifted
+    synthetic: bool = False
+    tally: tuple[Tally, ...] = ()
+
+    def recode(self, codes: pl.DataFrame) -> "Records":
+        """Replace each row of `codes` by the row given in its place. Codes that become equal merge."""
+        identity = ["kind", "system", "code"]
+        merged = codes.group_by(identity).agg(pl.col("name").min()).sort(identity)
+        numbered = merged.select(identity).with_row_index("row")
+        rows = codes.join(numbered, on=identity, how="left", maintain_order="left")["row"].cast(pl.Int32)
+        return evolve(self, codes=merged, events=self.events.with_columns(code=rows.gather(self.events["code"])))
+
+    def stays(self) -> tuple[pl.DataFrame, pl.Series]:
+        """Encounters with those that overlap, nest or touch merged into one; and each encounter's row among them.
+
+        The columns are patient, number (from 0 within the patient), start and end.
+        """
+        reached = pl.col("end").cum_max().shift().over("patient")
+        opens_stay = (pl.col("start") > reached).fill_null(True)
+        marked = self.encounters.with_columns(stay=opens_stay.cum_sum().cast(pl.Int32) - 1)
+        stays = (
+            marked.group_by("stay", maintain_order=True)
+            .agg(pl.col("patient").first(), pl.col("start").min(), pl.col("end").max())
+            .select("patient", (pl.col("stay") - pl.col("stay").min().over("patient")).alias("number"), "start", "end")
+        )
+        return stays, marked["stay"]
+
+    def readable(self, events: pl.DataFrame | None = None) -> pl.DataFrame:
+        """The events, or a slice of them, with identifiers and codes spelt out."""
+        events = self.events if events is None else events
+        codes = self.codes[events["code"]]
+        return pl.DataFrame(
+            [
+                self.patients["patient_id"].gather(events["patient"]),
+                self.encounters["encounter_id"].gather(events["encounter"]),
+                *events.select("time", "known_at"),
+                *codes.select("kind", "system", "code"),
+                *events.select("value", "abnormal"),
+            ]
+        )

@@ -1,0 +1,1 @@
+"""Evaluators: study designs, and the scoring of their results."""

@@ -1,0 +1,1 @@
+"""Predictors: from features to a score for every disease."""

@@ -1,0 +1,1 @@
+"""Representers: from what was known about a patient to a row of features."""

@@ -1,0 +1,1 @@
+"""Sources: readers that turn a data set into `Records`."""
