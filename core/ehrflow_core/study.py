@@ -24,6 +24,7 @@ class Outcome:
     top: int = 80
     targets: tuple[str, ...] = ()
     include_repeats: bool = False
+    extras: bool = False  # Some predictor learns from earlier cutoffs, so add those as extra cases.
     external: bool = False  # A saved model is tested: every case is scored, and targets may be absent from the data.
 
 
@@ -48,7 +49,7 @@ class Study:
     labels: Bools  # (cases, diseases); False wherever not eligible
     eligible: Bools
     present: Bools  # already diagnosed, as known at the cutoff
-    days: Floats | None = None  # from the cutoff to the diagnosis, where the design has a horizon
+    days: pl.DataFrame | None = None  # case, disease and days until each positive label, if there is a horizon
     patient_folds: Ints  # for each patient of the records: a fold from 0, NEVER_HELD_OUT or VALIDATION
     learners: Bools | None = None  # the patients whose timelines may be learned from, if not all
     learn_until: datetime | None = None  # nothing known later is learned

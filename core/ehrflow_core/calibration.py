@@ -1,0 +1,134 @@
+"""Turning scores into risks, and judging whether risks can be believed."""
+
+import numpy as np
+from attrs import frozen
+
+from ehrflow_core.arrays import Bools, Floats
+
+_SUREST = 1e-6
+# Risks keep at least this standard deviation in log-odds. With none, the only spread left would be that between
+# folds, whose base rates run opposite to their test patients', and a model with no signal would score below 0.5.
+_LEAST_SPREAD = 0.2
+
+
+def log_odds(probabilities: Floats) -> Floats:
+    bounded = np.clip(probabilities.astype(np.float64), _SUREST, 1 - _SUREST)
+    return np.log(bounded / (1 - bounded))
+
+
+def _sigmoid(values: Floats) -> Floats:
+    return 0.5 + 0.5 * np.tanh(values / 2)
+
+
+@frozen(eq=False)
+class Calibration:
+    """For each disease, a rising logistic curve from score to risk, and the risk with the best F-score."""
+
+    on_log_odds: bool
+    low: Floats  # Scores are held to the range seen in training, so that no risk is extrapolated.
+    high: Floats
+    slopes: Floats
+    intercepts: Floats
+    thresholds: Floats
+
+    def risks(self, scores: Floats) -> Floats:
+        values = np.clip(log_odds(scores) if self.on_log_odds else scores, self.low, self.high)
+        return _sigmoid(self.slopes * values + self.intercepts).astype(np.float32)
+
+
+def calibrate(scores: Floats, labels: Bools, eligible: Bools, *, probabilities: bool) -> Calibration:
+    """Fit to scores of training cases that their model had not seen (NaN where there is none).
+
+    Slopes shrink towards one that all diseases share, so a disease with few positives borrows from the rest.
+    """
+    scored = eligible & np.isfinite(scores)
+    values = np.where(scored, log_odds(scores) if probabilities else scores, 0).astype(np.float64)
+    counts = np.maximum(scored.sum(axis=0), 1)
+    centres = values.sum(axis=0) / counts
+    low = np.minimum(np.min(values, axis=0, where=scored, initial=np.inf), centres)
+    high = np.maximum(np.max(values, axis=0, where=scored, initial=-np.inf), centres)
+    values = (values - centres) * scored
+    spreads = np.sqrt(np.square(values).sum(axis=0) / counts)
+    varies = spreads > 1e-7 * (1 + np.abs(centres))
+    spreads = np.where(varies, spreads, 1)
+    scales = np.ones_like(spreads) if probabilities else spreads
+
+    # A disease without held-out scores still has a base rate, from all its eligible cases.
+    lines = _Lines(values / scales, labels, np.where(scored.any(axis=0), scored, eligible))
+    shared = lines.fit(prior=1.0 if probabilities else 0.4, precision=10.0, shared=True)[0][0]
+    slopes, _ = lines.fit(prior=shared, precision=(0.25 * max(shared, 0.4)) ** -2)
+    floor = np.minimum(_LEAST_SPREAD * scales / spreads, 10)
+    slopes, intercepts = lines.fit(prior=np.maximum(slopes, floor) * varies, precision=1e12)
+    slopes = slopes / scales
+    curves = Calibration(probabilities, low, high, slopes, intercepts - slopes * centres, np.ones_like(low))
+    risks = curves.risks(np.nan_to_num(scores))
+    thresholds = [_best_threshold(risks[rows, d], labels[rows, d]) for d, rows in enumerate(scored.T)]
+    return Calibration(probabilities, low, high, curves.slopes, curves.intercepts, np.array(thresholds))
+
+
+def _best_threshold(risks: Floats, labels: Bools) -> float:
+    candidates, positives = np.unique(risks[labels], return_counts=True)
+    if not len(candidates):
+        return 1.0
+    found = np.cumsum(positives[::-1])[::-1]
+    flagged = len(risks) - np.searchsorted(np.sort(risks), candidates)
+    return float(candidates[np.argmax(found / (flagged + found[0]))])
+
+
+def calibration_slopes(risks: Floats, labels: Bools, eligible: Bools, *, shared: bool) -> Floats:
+    """The slope of outcome on predicted log-odds, by disease or `shared`; NaN where it has no estimate.
+
+    Each disease keeps its own intercept: pooling those too would credit a model for knowing which diseases are common.
+    """
+    values = log_odds(risks)
+    positive, negative = labels & eligible, ~labels & eligible
+
+    def lowest(sign: int, rows: Bools) -> Floats:
+        least: Floats = np.min(sign * values, axis=0, where=rows, initial=np.inf)
+        return least
+
+    # Where the classes do not overlap, the likelihood has no maximum.
+    errs, hits = lowest(1, positive) < -lowest(-1, negative), lowest(1, negative) < -lowest(-1, positive)
+    both = positive.any(axis=0) & negative.any(axis=0)
+    estimable = np.full(len(both), errs.any() and hits.any()) if shared else errs & hits
+    values -= (values * eligible).sum(axis=0) / np.maximum(eligible.sum(axis=0), 1)
+    lines = _Lines(values, labels, eligible & both, anchor=1e-9)
+    return np.where(estimable, lines.fit(prior=1.0, precision=1e-9, shared=shared)[0], np.nan)
+
+
+@frozen(eq=False)
+class _Lines:
+    """One logistic regression on one centred variable for each column, by Newton's method."""
+
+    values: Floats
+    labels: Bools
+    used: Bools
+    anchor: float = 1.0  # The weight of an imagined average case, which keeps a disease with no positive finite.
+
+    def fit(self, *, prior: float | Floats, precision: float, shared: bool = False) -> tuple[Floats, Floats]:
+        """Slopes and intercepts, under a normal prior on the slope."""
+        values, used = self.values.astype(np.float32), self.used.astype(np.float32)
+        labels = (self.labels & self.used).astype(np.float32)
+        positives, counts = labels.sum(axis=0, dtype=np.float64), used.sum(axis=0, dtype=np.float64)
+        typical = (positives.sum() + 0.5) / (counts.sum() + 1)
+        intercepts = log_odds((positives + self.anchor * typical) / (counts + self.anchor))
+        slopes = np.zeros(len(counts)) + prior
+        for _ in range(50):
+            risks = _sigmoid(values * slopes.astype(np.float32) + intercepts.astype(np.float32)) * used
+            errors, weights, anchored = labels - risks, risks * (1 - risks), _sigmoid(intercepts)
+            pull = errors.sum(axis=0, dtype=np.float64) + self.anchor * (typical - anchored)
+            stiffness = weights.sum(axis=0, dtype=np.float64) + self.anchor * anchored * (1 - anchored) + 1e-12
+            weights *= values
+            coupling = weights.sum(axis=0, dtype=np.float64)
+            gradient = (errors * values).sum(axis=0, dtype=np.float64) - coupling * pull / stiffness
+            curvature = (weights * values).sum(axis=0, dtype=np.float64) - coupling**2 / stiffness
+            if shared:
+                gradient, curvature = gradient.sum(), curvature.sum()
+            # Bounded steps keep Newton's method from overshooting where risks are extreme.
+            reach = 0.5 + np.abs(slopes) / 2
+            step = np.clip((gradient - precision * (slopes - prior)) / (np.abs(curvature) + precision), -reach, reach)
+            shift = np.clip((pull - coupling * step) / stiffness, -1.5, 1.5)
+            slopes, intercepts = slopes + step, intercepts + shift
+            if max(np.abs(step).max(), np.abs(shift).max()) < 1e-3:
+                break
+        return slopes, intercepts
