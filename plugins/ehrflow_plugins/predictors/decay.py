@@ -1,0 +1,114 @@
+"""How much less an older event counts, and how that is chosen on the training patients."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+from attrs import frozen
+
+from ehrflow_core import Context, Curve, EventSequences, Features, Floats, Ints, Labels, Matrix, option
+from ehrflow_core.metrics import measure_all, rankings
+from ehrflow_plugins.balancing import balanced_rows
+
+_CANDIDATES = {"position": (0.0, 1.0, 2.0, 4.0, 8.0, 16.0), "time": (0.0, 0.25, 1.0, 3.0, 10.0, 30.0)}
+_MOST_JUDGED = 20_000
+
+
+def decayed_counts(sequences: EventSequences, tokens: int, by: Literal["position", "time"], rate: float) -> Matrix:
+    """For each case, the sum of its tokens' one-hot vectors, weighted by exp(-rate * how far back each lies)."""
+    from scipy import sparse
+
+    lengths, distance = np.diff(sequences.offsets), sequences.position
+    if by == "time":
+        # From the case's latest event, so that a long-quiet history does not round to nothing.
+        latest = sequences.days[sequences.offsets[1:][lengths > 0] - 1]
+        distance = (sequences.days - np.repeat(latest, lengths[lengths > 0])) / 365.25
+    weights = np.exp(-np.minimum(rate * distance, 40), dtype=np.float32)
+    indices = sequences.tokens.astype(np.int32), sequences.offsets.astype(np.int32)
+    counts = sparse.csr_array((weights, *indices), shape=(len(lengths), tokens))
+    counts.sum_duplicates()
+    return counts
+
+
+@frozen(eq=False)
+class Decay:
+    """The rate of each disease, and the mean AUC of each rate tried, if it was chosen."""
+
+    by: Literal["position", "time"]
+    rates: Floats
+    curves: tuple[Curve, ...] = ()
+
+    def groups(self) -> Iterator[tuple[float, Ints]]:
+        """Each distinct rate, in rising order, with its diseases."""
+        for rate in np.unique(self.rates):
+            yield float(rate), np.flatnonzero(self.rates == rate)
+
+
+@frozen(kw_only=True)
+class Decaying:
+    """The options of a predictor that weighs the events of `event2vec` by age."""
+
+    decay: float | None = option(
+        None, "How fast older events of event2vec fade. By default it is chosen on the training patients.", minimum=0
+    )
+    decay_by: Literal["position", "time"] = option(
+        "position", "Measure an event's age by the share of the history that came later, or in years."
+    )
+    decay_per_disease: bool = option(False, "Choose a decay for each disease instead of one for all.")
+
+    def choose_decay(self, score: Callable[[float], Floats], labels: Labels, context: Context) -> Decay:
+        """The decay that was set, or the one for which `score(rate)` ranks the rows of `labels` best."""
+        diseases = len(labels.diseases)
+        if self.decay is not None:
+            return Decay(self.decay_by, np.full(diseases, self.decay, np.float64))
+        rates = _CANDIDATES[self.decay_by]
+        positives = labels.values.sum(axis=0)
+        judged = np.flatnonzero((positives > 0) & (positives < labels.eligible.sum(axis=0)))
+        if not len(judged):
+            return Decay(self.decay_by, np.zeros(diseases))
+
+        def judge(rate: float) -> Floats:
+            return measure_all(rankings(score(rate), labels.values, labels.eligible))[0, judged, 0]
+
+        aucs = np.array(context.threads(judge, rates), dtype=np.float64)
+        means = aucs.mean(axis=1)
+        best = np.full(diseases, means.argmax())
+        if self.decay_per_disease:
+            best[judged] = aucs.argmax(axis=0)
+        label = f"Decay by {self.decay_by}"
+        curve = Curve("AUC against decay", label, "Mean AUC on training patients", rates, tuple(means.tolist()))
+        return Decay(self.decay_by, np.array(rates)[best], (curve,))
+
+
+@frozen(kw_only=True)
+class Learning(Decaying):
+    """The further option of such a predictor that learns from the labels."""
+
+    balance: float = option(
+        0.0, "Repeat training cases until each disease is in this share of them, such as 0.08.", minimum=0, maximum=0.5
+    )
+
+    def balanced(self, features: Features, labels: Labels, context: Context) -> tuple[Features, Labels]:
+        """The rows given, followed by any repeats."""
+        if not self.balance:
+            return features, labels
+        rows = balanced_rows(labels.values, self.balance, context)
+        return features.take(rows), labels.take(rows)
+
+
+def judging_rows(labels: Labels, context: Context, most: int = _MOST_JUDGED) -> Ints:
+    """All the rows, or a sample large enough to choose a decay by."""
+    return np.sort(context.rng("judging rows").permutation(len(labels))[:most])
+
+
+def inputs(features: Features, by: Literal["position", "time"], rate: float) -> Matrix:
+    """What a general classifier learns from: decayed counts where there are sequences, and otherwise the matrix."""
+    from scipy import sparse
+
+    if features.sequences is None or features.vectors is None:
+        return features.matrix
+    counts = decayed_counts(features.sequences, len(features.vectors.keys), by, rate)
+    if features.matrix.shape[1] == features.vectors.vectors.shape[1]:
+        return counts
+    # Another representer's columns were joined on.
+    return sparse.hstack([counts, sparse.csr_array(features.matrix)], format="csr")
