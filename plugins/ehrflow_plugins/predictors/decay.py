@@ -1,40 +1,24 @@
 """How much less an older event counts, and how that is chosen on the training patients."""
 
 from collections.abc import Callable, Iterator
-from typing import Literal
 
 import numpy as np
 from attrs import frozen
 
-from ehrflow_core import Context, Curve, EventSequences, Features, Floats, Ints, Labels, Matrix, option
+from ehrflow_core import Context, Curve, EventVectors, Features, Floats, Ints, Labels, Matrix, OptionError, option
 from ehrflow_core.metrics import measure_all, rankings
 from ehrflow_plugins.balancing import balanced_rows
+from ehrflow_plugins.vectors import Measure, decayed_counts
 
 _CANDIDATES = {"position": (0.0, 1.0, 2.0, 4.0, 8.0, 16.0), "time": (0.0, 0.25, 1.0, 3.0, 10.0, 30.0)}
 _MOST_JUDGED = 20_000
-
-
-def decayed_counts(sequences: EventSequences, tokens: int, by: Literal["position", "time"], rate: float) -> Matrix:
-    """For each case, the sum of its tokens' one-hot vectors, weighted by exp(-rate * how far back each lies)."""
-    from scipy import sparse
-
-    lengths, distance = np.diff(sequences.offsets), sequences.position
-    if by == "time":
-        # From the case's latest event, so that a long-quiet history does not round to nothing.
-        latest = sequences.days[sequences.offsets[1:][lengths > 0] - 1]
-        distance = (sequences.days - np.repeat(latest, lengths[lengths > 0])) / 365.25
-    weights = np.exp(-np.minimum(rate * distance, 40), dtype=np.float32)
-    indices = sequences.tokens.astype(np.int32), sequences.offsets.astype(np.int32)
-    counts = sparse.csr_array((weights, *indices), shape=(len(lengths), tokens))
-    counts.sum_duplicates()
-    return counts
 
 
 @frozen(eq=False)
 class Decay:
     """The rate of each disease, and the mean AUC of each rate tried, if it was chosen."""
 
-    by: Literal["position", "time"]
+    by: Measure
     rates: Floats
     curves: tuple[Curve, ...] = ()
 
@@ -51,7 +35,7 @@ class Decaying:
     decay: float | None = option(
         None, "How fast older events of event2vec fade. By default it is chosen on the training patients.", minimum=0
     )
-    decay_by: Literal["position", "time"] = option(
+    decay_by: Measure = option(
         "position", "Measure an event's age by the share of the history that came later, or in years."
     )
     decay_per_disease: bool = option(False, "Choose a decay for each disease instead of one for all.")
@@ -101,14 +85,27 @@ def judging_rows(labels: Labels, context: Context, most: int = _MOST_JUDGED) -> 
     return np.sort(context.rng("judging rows").permutation(len(labels))[:most])
 
 
-def inputs(features: Features, by: Literal["position", "time"], rate: float) -> Matrix:
+def vectors_of(features: Features) -> EventVectors:
+    if features.vectors is None:
+        raise OptionError("This predictor needs event vectors. Use it with --rep event2vec.")
+    return features.vectors
+
+
+def event_weights(features: Features, by: Measure, rate: float) -> Matrix:
+    """The decayed count of each token for each case."""
+    tokens = len(vectors_of(features).keys)
+    assert features.sequences is not None, "Vectors come with sequences."
+    return decayed_counts(features.sequences, tokens, by, rate)
+
+
+def inputs(features: Features, by: Measure, rate: float) -> Matrix:
     """What a general classifier learns from: decayed counts where there are sequences, and otherwise the matrix."""
     from scipy import sparse
 
-    if features.sequences is None or features.vectors is None:
+    if features.sequences is None:
         return features.matrix
-    counts = decayed_counts(features.sequences, len(features.vectors.keys), by, rate)
-    if features.matrix.shape[1] == features.vectors.vectors.shape[1]:
+    counts = event_weights(features, by, rate)
+    if features.matrix.shape[1] == vectors_of(features).vectors.shape[1]:
         return counts
     # Another representer's columns were joined on.
     return sparse.hstack([counts, sparse.csr_array(features.matrix)], format="csr")
