@@ -21,8 +21,15 @@ _SHORTEST_CODE = 3
 _CODE = pl.col("code")
 # ICD-10-CM categories that AHRQ's last table (2019) predates, with the group of their nearest older relatives.
 _NEWER_GROUPS = {
-    **{"U071": "7", "U09": "7", "U070": "132"},  # COVID-19, its aftermath, and vaping
-    **{"I1A": "98", "I5A": "104", "J4A": "133", "QA0": "654", "W44": "2618", "Z58": "255"},
+    "U071": "7",
+    "U09": "7",
+    "U070": "132",  # COVID-19, its aftermath, and vaping
+    "I1A": "98",
+    "I5A": "104",
+    "J4A": "133",
+    "QA0": "654",
+    "W44": "2618",
+    "Z58": "255",
 }
 _SYMPTOM_GROUPS = (102, 163, 245, 246, 249, 250, 251, 252)
 _ADMINISTRATIVE_GROUPS = (10, 45, 176, 189, 196, 218, 254, 255, 256, 257, 663)
@@ -48,14 +55,14 @@ def groups(codes: pl.Series, system: str) -> pl.Series:
 def equivalents(codes: pl.Series, system: str) -> pl.Series:
     """For diagnoses of `system`, the closest code of the other ICD version. A bare category gives a category."""
     targets = pl.lit(_nearest(codes, _equivalents_at_every_depth(system)))
-    billable = pl.lit(_look_up(codes, _billable_titles(system, "diagnosis")).is_not_null())
+    billable = pl.lit(_look_up(codes, billable_titles(system, "diagnosis")).is_not_null())
     bare = (category_of(pl.lit(codes), system) == pl.lit(codes)) & ~billable
     return pl.select(pl.when(bare).then(category_of(targets, OTHER_VERSION[system])).otherwise(targets)).to_series()
 
 
 def titles(codes: pl.Series, system: str, kind: str = "diagnosis") -> pl.Series:
     """Each code's title. A diagnosis with none takes its nearest parent's."""
-    found = _look_up(codes, _billable_titles(system, kind))
+    found = _look_up(codes, billable_titles(system, kind))
     if kind == "diagnosis" and found.has_nulls():
         found = found.fill_null(_nearest(codes, _headings(system)))
     return found
@@ -113,7 +120,7 @@ def _equivalents_at_every_depth(system: str) -> pl.DataFrame:
         .filter(no_map="0")
         .select("approximate", "choice_list", code=system.lower(), target=other.lower())
     )
-    target_titles = _look_up(pairs["target"], _billable_titles(other, "diagnosis"))
+    target_titles = _look_up(pairs["target"], billable_titles(other, "diagnosis"))
     table = (
         pairs.with_columns(
             other_group=groups(pairs["code"], system).ne_missing(groups(pairs["target"], other)),
@@ -168,7 +175,8 @@ def _icd10_groups() -> pl.DataFrame:
 
 
 @cache
-def _billable_titles(system: str, kind: str) -> pl.DataFrame:
+def billable_titles(system: str, kind: str) -> pl.DataFrame:
+    """Every complete diagnosis or procedure code of an ICD version: code and title."""
     pattern = {
         (ICD9, "diagnosis"): "CMS32_DESC_LONG_DX.txt",
         (ICD9, "procedure"): "CMS32_DESC_LONG_SG.txt",
