@@ -1,0 +1,58 @@
+"""Notes, which follow the same rules as events but are read only on demand."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+from attrs import frozen
+
+from ehrflow_core.arrays import Ints
+from ehrflow_core.assemble.encounters import DraftEncounters
+from ehrflow_core.assemble.identifiers import ABSENT, Index
+from ehrflow_core.assemble.patients import with_patients
+from ehrflow_core.assemble.staging import AFTER_DEATH
+from ehrflow_core.assemble.times import column, known_at
+from ehrflow_core.records import NOTES, TIME, NoteBatch, Tally
+from ehrflow_core.tallies import Tallies
+
+GivenNotes: TypeAlias = Callable[[], Iterable[pl.DataFrame | Tally]]
+
+
+@frozen(eq=False)
+class LinkedNotes:
+    """A `NoteStream`."""
+
+    given: GivenNotes
+    index: Index
+    draft: DraftEncounters | None
+    encounter_rows: Ints
+    encounter_ends: pl.Series
+    midnight_is_date: bool
+
+    def __call__(self) -> Iterator[NoteBatch]:
+        for batch in self.given():
+            yield NoteBatch(NOTES.to_frame(), (batch,)) if isinstance(batch, Tally) else self._link(batch)
+
+    def _link(self, batch: pl.DataFrame) -> NoteBatch:
+        tallies = Tallies()
+        patients = self.index.find(batch["patient_id"])
+        notes = batch.select(
+            column(batch, "time", TIME),
+            known_at(batch, self.midnight_is_date),
+            pl.col("text").cast(pl.String),
+            column(batch, "summary", pl.Boolean),
+        )
+        if self.draft is not None and "encounter_id" in batch.columns:
+            drafts = self.draft.index.find(patients, batch["encounter_id"])
+            rows = pl.Series(self.encounter_rows[np.maximum(drafts, ABSENT)]).replace(ABSENT, None)
+            end = pl.when("summary").then(self.encounter_ends.gather(rows))
+            notes = notes.with_columns(known_at=pl.max_horizontal("known_at", end))
+            late = pl.Series(self.draft.after_death[drafts])
+            notes = tallies.leave_out(notes, pl.lit(late), "notes", AFTER_DEATH)
+            patients = patients[~late.to_numpy()]
+        notes = with_patients(notes, pl.Series(patients), "notes", tallies)
+        notes = tallies.leave_out(notes, pl.col("known_at").is_null(), "notes", "no date")
+        notes = tallies.leave_out(notes, pl.col("text").fill_null("") == "", "notes", "no text")
+        notes = notes.with_columns(pl.col("time").fill_null(pl.col("known_at")))
+        return NoteBatch(notes.select(NOTES.names()), tuple(tallies))

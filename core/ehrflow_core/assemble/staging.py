@@ -1,0 +1,129 @@
+"""Turning batches of events into compact columns of numbers, in the order of arrival."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ehrflow_core.arrays import Bools, Ints
+from ehrflow_core.assemble.codes import TABLE_OF_KIND, CodeBook
+from ehrflow_core.assemble.encounters import DraftEncounters
+from ehrflow_core.assemble.identifiers import ABSENT, UNKNOWN, Index
+from ehrflow_core.assemble.patients import NO_PATIENT
+from ehrflow_core.assemble.times import NO_TIME, column, known_at, ticks
+from ehrflow_core.errors import DataError
+from ehrflow_core.records import KINDS, TIME
+from ehrflow_core.tallies import Action, Tallies
+
+Columns = dict[str, NDArray[Any]]
+AFTER_DEATH = "encounter starts after the patient's death"
+_MOST_EVENTS = 2**31 - 1
+_TYPES = {
+    "place": np.int64,  # the patient in the high half, the row of arrival in the low half
+    "encounter": np.int32,
+    "time": np.int64,
+    "known_at": np.int64,
+    "code": np.int32,
+    "value": np.float32,
+    "abnormal": np.bool_,
+}
+
+
+class Staging:
+    """Applies the rules that need one row at a time."""
+
+    def __init__(
+        self,
+        patients: pl.DataFrame,
+        index: Index,
+        encounters: DraftEncounters | None,
+        tallies: Tallies,
+        midnight_is_date: bool,
+    ) -> None:
+        self._index, self._encounters, self._tallies = index, encounters, tallies
+        self._midnight_is_date = midnight_is_date
+        self._deaths = np.append(patients["death"].to_physical().fill_null(~NO_TIME).to_numpy(), [~NO_TIME] * 2)
+        # A bytearray grows in place, and its memory returns to the system when it is dropped.
+        self._buffers = {name: bytearray() for name in _TYPES}
+        self._length = 0
+        self.codes = CodeBook()
+        self.uses: Ints = np.empty(0, dtype=np.int64)
+
+    def add(self, batch: pl.DataFrame) -> None:
+        if batch.is_empty():
+            return
+        rows = self._encode(batch)
+        wrong = self._faults(rows)
+        if wrong.any():
+            kept = np.flatnonzero(~wrong)
+            rows = {name: values.take(kept) for name, values in rows.items()}
+        if (unknown := rows["encounter"] == UNKNOWN).any():
+            self._count(rows, unknown, "adjusted", "encounter is unknown or another patient's: link dropped")
+            rows["encounter"][unknown] = ABSENT
+        if self._encounters is not None:
+            self._encounters.observe(rows["encounter"], rows["known_at"])
+
+        uses = np.bincount(rows["code"], minlength=len(self.codes.kinds))
+        uses[: len(self.uses)] += self.uses
+        self.uses = uses
+        start, self._length = self._length, self._length + len(rows["code"])
+        if self._length > _MOST_EVENTS:
+            raise DataError(f"The data holds over {_MOST_EVENTS:,} events, the limit. Extract fewer patients.")
+        rows["place"] = (rows["patient"].astype(np.int64) << 32) + np.arange(start, self._length)
+        for name, buffer in self._buffers.items():
+            buffer.extend(np.ascontiguousarray(rows[name], dtype=_TYPES[name]).data)
+
+    def release(self) -> Columns:
+        """Hand over the only reference to the columns."""
+        return {name: np.frombuffer(self._buffers.pop(name), dtype=dtype) for name, dtype in _TYPES.items()}
+
+    def _encode(self, batch: pl.DataFrame) -> Columns:
+        if missing := {"patient_id", "kind", "code"} - set(batch.columns):
+            raise DataError(f"A batch of events lacks the column {min(missing)!r}, which a source must give.")
+        value = column(batch, "value", pl.Float32)
+        typed = batch.select(
+            column(batch, "time", TIME),
+            known_at(batch, self._midnight_is_date),
+            pl.when(value.is_finite()).then(value).otherwise(np.nan),
+            column(batch, "abnormal", pl.Boolean).fill_null(False),
+        )
+        patients = self._index.find(batch["patient_id"])
+        if self._encounters is not None and "encounter_id" in batch.columns:
+            encounters = self._encounters.index.find(patients, batch["encounter_id"])
+        else:
+            encounters = np.full(len(batch), ABSENT, dtype=np.int32)
+        return {
+            "patient": patients,
+            "encounter": encounters,
+            "time": ticks(typed["time"].fill_null(typed["known_at"])),
+            "known_at": ticks(typed["known_at"]),
+            "code": self.codes.number(batch),
+            "value": typed["value"].to_numpy(),
+            "abnormal": typed["abnormal"].to_numpy(),
+        }
+
+    def _faults(self, rows: Columns) -> Bools:
+        """The rows to leave out, each counted under its first fault."""
+        faults = {NO_PATIENT: rows["patient"] < 0}
+        if self.codes.empty.any():
+            faults["no code"] = self.codes.empty.take(rows["code"])
+        if (timeless := rows["time"] == NO_TIME).any():
+            faults["no date"] = timeless & ~(self.codes.billed.take(rows["code"]) & (rows["encounter"] >= 0))
+        posthumous = rows["time"] > self._deaths.take(rows["patient"])
+        if self._encounters is None:
+            faults["dated after the patient's death"] = posthumous
+        elif self._encounters.any_after_death:
+            faults[AFTER_DEATH] = self._encounters.after_death.take(rows["encounter"])
+
+        wrong = np.zeros(len(timeless), dtype=bool)
+        for reason, fault in faults.items():
+            self._count(rows, fault & ~wrong, "left out", reason)
+            wrong |= fault
+        self._count(rows, posthumous & ~wrong, "kept", "dated after the patient's death")
+        return wrong
+
+    def _count(self, rows: Columns, chosen: Bools, action: Action, reason: str) -> None:
+        if chosen.any():
+            for kind, count in enumerate(np.bincount(self.codes.kinds[rows["code"][chosen]])):
+                self._tallies.add(TABLE_OF_KIND[KINDS[kind]], action, reason, count)
