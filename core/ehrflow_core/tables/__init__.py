@@ -1,0 +1,34 @@
+"""One reader for tables in files, archives, workbooks, databases and frames.
+
+    tables = open_tables(location, context, source="mimic")
+    for batch in tables.require("labevents").batches({"patient_id": Integer("subject_id"), "time": Time("charttime")}):
+        ...
+
+Names of tables and columns match in any case, with or without spaces and underscores.
+"""
+
+from ehrflow_core.tables.columns import Column, Identifier, Integer, Measurement, Note, Number, Text
+from ehrflow_core.tables.conventions import DateOrder, DecimalMark
+from ehrflow_core.tables.dates import Time
+from ehrflow_core.tables.locations import Tables, open_file, open_tables, read_file
+from ehrflow_core.tables.secrets import redact
+from ehrflow_core.tables.table import Table
+
+__all__ = [
+    "Column",
+    "DateOrder",
+    "DecimalMark",
+    "Identifier",
+    "Integer",
+    "Measurement",
+    "Note",
+    "Number",
+    "Table",
+    "Tables",
+    "Text",
+    "Time",
+    "open_file",
+    "open_tables",
+    "read_file",
+    "redact",
+]

@@ -1,0 +1,165 @@
+"""The types of column. Each takes a quick path for clean cells, and looks closer only at the rest."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from ehrflow_core.tables.conventions import Reading, refuse
+
+MAX_CELL_BYTES = 10_000
+MAX_NOTE_CHARACTERS = 1_000_000
+MISSING = ["", "NULL", "null", "Null", "\\N", "#N/A"]
+# In a column of codes these may mean something: NA is sodium.
+MISSING_VALUE = [*MISSING, "NA", "N/A", "n/a", "NaN", "nan", "NaT", "None", "<NA>", "-", ".", "?"]
+_AS_TEXT = "A spreadsheet probably took it for a number. Export the column again as text."
+
+
+class Column:
+    """A wanted column, found under the first of its names that the table has. If optional and absent, it is null."""
+
+    dtype: pl.DataType = pl.String()
+    large = False  # whether its cells call for small batches
+
+    def __init__(self, *names: str, optional: bool = False) -> None:
+        self.names, self.optional = names, optional
+
+    def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
+        raise NotImplementedError
+
+
+def trimmed(cells: pl.Series, missing: list[str]) -> pl.Series:
+    return without(cells.cast(pl.String).str.strip_chars(), missing)
+
+
+def without(cells: pl.Series, missing: list[str]) -> pl.Series:
+    empty = cells.is_in(missing)
+    return cells.set(empty, None) if empty.any() else cells
+
+
+def mend(cells: pl.Series, quick: pl.Series, careful: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Fill the gaps in `quick` with the careful reading of each distinct cell that it failed on."""
+    if quick.null_count() == cells.null_count():
+        return quick
+    hard = cells.filter(quick.is_null()).drop_nulls().unique()
+    return quick.fill_null(cells.replace_strict(hard, careful(hard), default=None, return_dtype=quick.dtype))
+
+
+def _whole_numbers_as_text(cells: pl.Series) -> pl.Series:
+    return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+
+
+class Text(Column):
+    """A code or a name, without the spaces around it."""
+
+    def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
+        text = trimmed(_whole_numbers_as_text(cells) if cells.dtype.is_float() else cells, MISSING)
+        if (long := text.str.len_bytes() > MAX_CELL_BYTES).any():
+            refuse(text, long, f"is longer than the limit of {MAX_CELL_BYTES:,} bytes. Check the file's quotes.")
+        return text
+
+
+class Note(Column):
+    """Free text, as written. It never appears in a message."""
+
+    large = True
+
+    def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
+        text = cells.cast(pl.String)
+        if (text.str.len_bytes() > MAX_NOTE_CHARACTERS).any():
+            limit = f"is longer than the limit of {MAX_NOTE_CHARACTERS:,} characters. Split it, or check its quotes."
+            refuse(pl.repeat("note", len(text), eager=True), text.str.len_chars() > MAX_NOTE_CHARACTERS, limit)
+        return text
+
+
+class Identifier(Column):
+    """An identifier, as text, refused if it has been through a float and lost digits."""
+
+    def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
+        if cells.dtype.is_float():
+            exact = 2**24 if cells.dtype == pl.Float32 else 2**53
+            refuse(cells, cells.fill_nan(None).abs() >= exact, "has lost digits as a float. Store the column as text.")
+            cells = _whole_numbers_as_text(cells)
+        cells = cells.cast(pl.String)
+        if cells.cast(pl.Int64, strict=False).null_count() == cells.null_count():
+            return cells
+        text = without(Text().parse(cells, reading), MISSING_VALUE)
+        rounded = text.str.contains(r"^-?\d([.,]\d+[eE]\+?|[eE]\+)\d+$")
+        refuse(text, rounded, f"is an identifier in scientific notation, which loses digits. {_AS_TEXT}")
+        refuse(text, text.str.contains(r"[\r\n]"), "spans lines. Check the file for a stray quote.")
+        # pandas writes whole numbers so once their column has a gap.
+        pointed = text.str.contains(r"^-?\d+\.0$")
+        refuse(text, pointed & (text.str.len_bytes() > 18), f"has lost digits as a float. {_AS_TEXT}")
+        return text.str.strip_suffix(".0").zip_with(pointed.fill_null(False), text)
+
+
+class Integer(Column):
+    """A whole number of up to 64 bits, such as a numeric identifier."""
+
+    dtype = pl.Int64()
+
+    def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
+        if cells.dtype.is_integer() or cells.dtype == pl.String:
+            numbers = cells.cast(pl.Int64, strict=False)
+            if numbers.null_count() == cells.null_count():
+                return numbers
+        text = Identifier().parse(cells, reading)
+        numbers = text.cast(pl.Int64, strict=False)
+        refuse(text, numbers.is_null() & text.is_not_null(), "is not a whole number. Correct or remove the row.")
+        return numbers
+
+
+class Number(Column):
+    """A number, with a decimal point or comma, and perhaps separated thousands."""
+
+    dtype = pl.Float64()
+    _AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+
+    def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
+        if cells.dtype.is_numeric():
+            return cells.cast(pl.Float64)
+        cells = cells.cast(pl.String)
+        quick = cells.cast(pl.Float64, strict=False)
+        if quick.null_count() == cells.null_count() and reading.settings.decimal != "comma":
+            return quick
+        cells = without(cells, MISSING_VALUE)
+        distinct = cells.drop_nulls().unique()
+        text = self._digits(distinct.str.normalize("NFKC").str.replace_all(r"[\s']", "").str.replace("\u2212", "-"))
+        comma = text.str.contains(_only_with(",", r"\."))
+        ambiguous = text.str.contains(self._AMBIGUOUS)
+        if ambiguous.any() and (text.str.contains(r"\d,\d").any() or reading.settings.decimal == "comma"):
+            evidence = {"point": _only_with(r"\.", ","), "comma": _only_with(",", r"\.")}
+            mark = reading.convention("decimal", Number, evidence)
+            remedy = reading.remedy("decimal", list(evidence), "Write numbers with a decimal point and no commas.")
+            unsure = distinct.filter(ambiguous & (mark is None))
+            refuse(cells, cells.is_in(unsure.implode()), f"may have decimals or thousands. {remedy}")
+            comma |= ambiguous & (mark == "comma")
+        pointed = text.str.replace_all(".", "", literal=True).str.replace(",", ".")
+        grouped = text.str.contains(r"^[-+]?\d{1,3}(,\d{3})+(\.\d*)?$")
+        text = pointed.zip_with(comma, text.str.replace_all(",", "").zip_with(grouped, text))
+        values = text.cast(pl.Float64, strict=False)
+        numbers = cells.replace_strict(distinct, values, default=None, return_dtype=pl.Float64)
+        self._object(cells, numbers.is_null() & cells.is_not_null(), reading)
+        return numbers
+
+    def _digits(self, text: pl.Series) -> pl.Series:
+        return text
+
+    def _object(self, cells: pl.Series, unread: pl.Series, reading: Reading) -> None:
+        refuse(cells, unread, "is not a number. Correct or empty the cell.")
+
+
+class Measurement(Number):
+    """A result such as 7.2, ">8" (read as 8) or "positive" (no value, and counted)."""
+
+    def _digits(self, text: pl.Series) -> pl.Series:
+        return text.str.strip_chars_start("<>=~\u2264\u2265").str.strip_suffix("%")
+
+    def _object(self, cells: pl.Series, unread: pl.Series, reading: Reading) -> None:
+        reading.tallies.add(reading.table, "kept", "value is not a number: read without it", unread.sum())
+
+
+def _only_with(mark: str, thousands: str) -> str:
+    """A pattern for the numbers that make sense only if `mark` is the decimal mark."""
+    plainly = rf"(\d*{mark}(\d{{1,2}}|\d{{4,}})|(0?|\d{{4,}}){mark}\d{{3}})([eE][-+]?\d+)?"
+    grouped = rf"\d{{1,3}}({thousands}\d{{3}})+({mark}\d+|{thousands}\d{{3}})"
+    return rf"^[-+<>=]*({plainly}|{grouped})$"

@@ -1,0 +1,172 @@
+"""CSV and its relatives. Arrow parses them, one block at a time, with every cell as text."""
+
+import codecs
+import csv
+import io
+import json
+from collections.abc import Collection, Generator, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+import polars as pl
+from attrs import frozen
+
+from ehrflow_core.errors import DataError
+from ehrflow_core.tables.parts import HEADER_SEARCH_ROWS, RawBatches, header_score
+from ehrflow_core.tables.stored import Stored
+
+MAX_ROW_BYTES = 8 * 2**20
+_HEAD_BYTES = 100_000
+_DELIMITERS = ",;\t|"
+_OR_WINDOWS = "ehrflow-windows-1252"
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_OR_WINDOWS, _as_windows_1252)
+
+
+@frozen
+class _Layout:
+    delimiter: str
+    header: list[str]
+    rows_before_data: int
+    bytes_before_data: int
+
+
+@frozen
+class Delimited:
+    file: Stored
+    bare_quotes: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.file.label
+
+    def header(self, wanted: Collection[str]) -> list[str]:
+        return self._layout(wanted).header
+
+    def batches(self, wanted: Collection[str], positions: Sequence[int], rows: int) -> RawBatches:
+        layout = self._layout(wanted)
+        quoted = not (self.bare_quotes and layout.delimiter == "\t")
+        skip, row, rest = layout.bytes_before_data, layout.rows_before_data + 1, b""
+        with closing(self._blocks(MAX_ROW_BYTES)) as blocks:
+            for block in blocks:
+                start, skip = min(skip, len(block)), max(skip - len(block), 0)
+                end = max((block.rfind(b"\n") + 1) or (block.rfind(b"\r", 0, -1) + 1), start)
+                if end > start:
+                    parser = _Parser(self.label, layout, quoted, row)
+                    cells, rest = parser.parse([rest, memoryview(block)[start:end]], positions)
+                    yield row, cells
+                    row += len(cells)
+                rest += block[end:]
+                if len(rest) > MAX_ROW_BYTES:
+                    raise DataError(
+                        f"{self.label}, row {row:,}: the row is longer than the limit of {MAX_ROW_BYTES >> 20} MB, "
+                        "or a quote in it is never closed. Close the quote, or split the row."
+                    )
+        if rest:
+            raise DataError(
+                f"{self.label}, row {row:,}: a quote is never closed. Close it; or, if the file was cut off, "
+                "export it again."
+            )
+
+    def _blocks(self, size: int) -> Generator[bytes, None, None]:
+        """The text as UTF-8, ending with a line end."""
+        with self.file.open() as stream:
+            block, last = stream.read(size), b"\n"
+            encoding = json.detect_encoding(block)  # UTF-8, 16 or 32, with or without a mark
+            decoder = codecs.getincrementaldecoder(encoding)(_OR_WINDOWS if "-8" in encoding else "replace")
+            while block:
+                ready = "-8" in encoding and block.isascii() and not decoder.getstate()[0]
+                text = block if ready else decoder.decode(block).encode()
+                last = text[-1:] or last
+                yield text
+                block = stream.read(size)
+            if (tail := decoder.decode(b"", final=True).encode()) or last != b"\n":
+                yield tail + b"\n"
+
+    def _layout(self, wanted: Collection[str]) -> _Layout:
+        with closing(self._blocks(_HEAD_BYTES)) as blocks:
+            head = next(blocks, b"").decode()
+        if not head.strip():
+            raise DataError(f"{self.label} is empty: it lacks even a header row. Export it again, or remove it.")
+        if "\0" in head[:1000]:
+            raise DataError(f"{self.label} is not a text file. Save the table as CSV, Parquet or .xlsx.")
+        candidates = []
+        for delimiter in _DELIMITERS:
+            lines = io.StringIO(head, newline="")
+            for number, cells in enumerate(islice(csv.reader(lines, delimiter=delimiter), HEADER_SEARCH_ROWS), 1):
+                candidates.append((header_score(cells, wanted), -number, len(cells), delimiter, cells, lines.tell()))
+        _, number, _, delimiter, header, end = max(candidates, key=lambda candidate: candidate[:3])
+        return _Layout(delimiter, header, -number, len(head[:end].encode()))
+
+
+class _Parser:
+    """Parses whole lines, and returns the start of a quoted row that runs on past them.
+
+    Such a row cannot be found by counting quotes, since an unquoted cell may hold one (5" needle). So a trailer is
+    added that gives the last row too many cells, inside quotes or not, and Arrow reports that row's text.
+    """
+
+    def __init__(self, label: str, layout: _Layout, quoted: bool, first_row: int) -> None:
+        self._label, self._layout, self._quoted, self._first_row = label, layout, quoted, first_row
+        self._trailer = '\x1e"' + layout.delimiter * len(layout.header)
+        self._rest = ""
+        self._blank: list[int] = []
+        self._ragged: Any = None
+
+    def parse(self, lines: list[bytes | memoryview], positions: Sequence[int]) -> tuple[pl.DataFrame, bytes]:
+        import pyarrow as pa
+        from pyarrow import csv as arrow
+
+        data = b"".join([*lines, self._trailer.encode()])
+        names = [str(position) for position in range(len(self._layout.header))]
+        chosen = [names[position] for position in positions]
+        try:
+            table = arrow.read_csv(
+                pa.BufferReader(data),
+                arrow.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+                arrow.ParseOptions(
+                    delimiter=self._layout.delimiter,
+                    quote_char='"' if self._quoted else False,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=self._on_ragged,
+                ),
+                arrow.ConvertOptions(
+                    include_columns=chosen,
+                    column_types=dict.fromkeys(chosen, pa.string()),
+                    check_utf8=False,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=len(names) > 1,
+                ),
+            )
+        except pa.ArrowInvalid:
+            if self._ragged is None:
+                raise
+            raise DataError(
+                f"{self._label}, row {self._first_row + self._ragged.number - 1:,}: the row has "
+                f"{self._ragged.actual_columns} cells, but the header has {len(names)}. Put quotes around any value "
+                f"that contains {self._layout.delimiter!r}, and complete or remove the row."
+            ) from None
+        cells = pl.DataFrame(table)
+        if self._blank:  # Put them back, to keep the row numbers.
+            blank = pl.int_range(len(cells) + len(self._blank), eager=True).is_in(self._blank)
+            cells = cells.select(pl.all().gather(pl.when(~blank).then((~blank).cum_sum().cast(pl.Int64) - 1)))
+        return cells, self._rest.encode()
+
+    def _on_ragged(self, row: Any) -> str:
+        if row.text.endswith(self._trailer):
+            self._rest = row.text.removesuffix(self._trailer)
+        elif not row.text.strip(f' \t\x1a"{self._layout.delimiter}'):
+            self._blank.append(row.number - 1)
+        else:
+            self._ragged = row
+            return "error"
+        return "skip"

@@ -1,0 +1,125 @@
+"""Opening whatever `--data` names."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+
+import polars as pl
+from attrs import Factory, frozen
+
+from ehrflow_core.context import Context
+from ehrflow_core.errors import DataError, OptionError
+from ehrflow_core.protocols import Location
+from ehrflow_core.tables.catalogs import EXCEL, Catalog, Files, Named, Schemas, files_in_folder, files_in_zip, part_of
+from ehrflow_core.tables.columns import Column
+from ehrflow_core.tables.conventions import DateOrder, DecimalMark, Settings
+from ehrflow_core.tables.databases import POSTGRES_URL, DuckDb, Postgres, Sqlite, list_tables
+from ehrflow_core.tables.parts import plain
+from ehrflow_core.tables.secrets import redact
+from ehrflow_core.tables.stored import Stored
+from ehrflow_core.tables.table import Table
+from ehrflow_core.tables.typed import Frame, Sheet, sheet_names
+from ehrflow_core.tallies import Tallies
+
+_KINDS = "a folder of tables, a zip, an Excel workbook, a DuckDB or SQLite file, or a postgresql:// URL"
+
+
+@frozen(eq=False)
+class Tables:
+    """The tables at one location. `tallies` counts what reading them passed over; hand it to `assemble`."""
+
+    label: str
+    catalog: Catalog
+    settings: Settings
+    context: Context
+    tallies: Tallies = Factory(Tallies)
+
+    @property
+    def synthetic(self) -> bool:
+        """Whether the simulator's marker, SYNTHETIC.txt, is among the files."""
+        return "synthetic" in map(plain, self.catalog.names())
+
+    def find(self, *names: str, advice: str = "") -> Table | None:
+        """The table with the first of these names that exists. `advice` is the remedy for a missing column."""
+        for name in names:
+            if parts := self.catalog.parts(name):
+                return Table(names[0], parts, self.settings, self.context, self.tallies, advice)
+        return None
+
+    def require(self, *names: str, advice: str = "") -> Table:
+        if (table := self.find(*names, advice=advice)) is None:
+            found = sorted(set(self.catalog.names()))
+            listed = ", ".join(found[:20]) + (", ..." if len(found) > 20 else "")
+            raise DataError(
+                f"{self.label} has no table {names[0]!r}. It holds: {listed or 'no tables'}. "
+                + (advice or "Add the table, or check --data and --source.")
+            )
+        return table
+
+
+def open_tables(
+    location: Location | Path,
+    context: Context,
+    *,
+    source: str,
+    schema: str | None = None,
+    dates: DateOrder | None = None,
+    decimal: DecimalMark = "auto",
+) -> Tables:
+    """Messages name the options `--SOURCE.schema` and, if `dates` is given, `--SOURCE.dates` and `--SOURCE.decimal`."""
+    location = location if isinstance(location, Mapping) else str(location)
+    catalog = _open(location, context)
+    if isinstance(catalog, Postgres | DuckDb | Sqlite):
+        catalog = Schemas(list_tables(catalog), schema, f"--{source}.schema")
+    elif schema is not None:
+        raise OptionError(f"--{source}.schema applies to a database, and {redact(location)} is none. Leave it out.")
+    settings = Settings(source, dates or "auto", decimal, settable=dates is not None)
+    return Tables(redact(location), catalog, settings, context)
+
+
+def open_file(path: Path | str, context: Context | None = None) -> Table:
+    """One CSV, Parquet or Excel file as a table."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise DataError(f"{path} is {'a folder' if path.is_dir() else 'missing'}. Give a CSV, Parquet or Excel file.")
+    return Table(path.name, [part_of(Stored(path))], Settings(), context or Context(), Tallies())
+
+
+def read_file(
+    path: Path | str, columns: Mapping[str, Column], context: Context | None = None, *, keep_gaps: bool = False
+) -> Iterator[pl.DataFrame]:
+    """Batches of one file's columns; see `Table.batches`. For all of it, use `open_file(path).read(columns)`."""
+    return open_file(path, context).batches(columns, keep_gaps=keep_gaps)
+
+
+def _open(location: Location, context: Context) -> Catalog | Postgres | DuckDb | Sqlite:
+    if isinstance(location, Mapping):
+        return Named({name: Frame.of(name, frame) for name, frame in location.items()})
+    if POSTGRES_URL.match(location):
+        return Postgres(location)
+    path = Path(location).expanduser()
+    try:
+        if location and path.is_dir():
+            return _among(files_in_folder(path), context)
+        with path.open("rb") as file:
+            start = file.read(16)
+    except OSError as error:
+        reason = "does not exist" if isinstance(error, FileNotFoundError) else f"cannot be opened ({error.strerror})"
+        raise DataError(f"{redact(location) or '--data'} {reason}. Give {_KINDS}.") from None
+    if EXCEL.search(path.name):
+        return _sheets(Stored(path))
+    if start.startswith(b"PK"):
+        return _among(files_in_zip(path), context)
+    if start.startswith(b"SQLite format 3"):
+        return Sqlite(path)
+    if start[8:12] == b"DUCK":
+        return DuckDb(path)
+    raise DataError(f"{path} is not a set of tables. Give {_KINDS}.")
+
+
+def _among(files: dict[PurePosixPath, Stored], context: Context) -> Catalog:
+    only = list(files.values())
+    return _sheets(only[0]) if len(only) == 1 and EXCEL.search(only[0].name) else Files(files, context)
+
+
+def _sheets(file: Stored) -> Catalog:
+    return Named({name: Sheet(file, name) for name in sheet_names(file)})

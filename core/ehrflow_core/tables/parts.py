@@ -1,0 +1,38 @@
+"""What every kind of storage offers: a header, and raw batches of some columns."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Generator, Sequence
+from typing import Protocol, TypeAlias
+
+import polars as pl
+
+# The number of the batch's first row, as the user would count it, and its cells.
+RawBatches: TypeAlias = Generator[tuple[int, pl.DataFrame], None, None]
+HEADER_SEARCH_ROWS = 50
+
+
+class Part(Protocol):
+    """A file, sheet, database table or frame that holds a table, or some of its rows."""
+
+    @property
+    def label(self) -> str:
+        """Its name in messages."""
+
+    def header(self, wanted: Collection[str]) -> list[str]:
+        """The column names. `wanted` holds plain names that mark the header row, if a title may precede it."""
+
+    def batches(self, wanted: Collection[str], positions: Sequence[int], rows: int) -> RawBatches:
+        """The columns at these positions of the header, in this order, about `rows` at a time."""
+
+
+def plain(name: str) -> str:
+    """What "Patient ID", "patient_id" and "PatientID" have in common."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def header_score(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, int]:
+    """Highest for the row that is likeliest to be the header: the most wanted names, else the most cells."""
+    names = {plain(cell) for cell in cells} - {""}
+    found = len(names.intersection(wanted))
+    return found, 0 if found else len(names)

@@ -1,0 +1,141 @@
+"""A table, read as typed batches of the wanted columns."""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import TypeVar
+
+import polars as pl
+from attrs import evolve, frozen
+
+from ehrflow_core.context import Context
+from ehrflow_core.errors import DataError
+from ehrflow_core.tables.columns import Column
+from ehrflow_core.tables.conventions import BadCell, Reading, Settings
+from ehrflow_core.tables.delimited import Delimited
+from ehrflow_core.tables.parts import Part, plain
+from ehrflow_core.tallies import Tallies
+
+Item = TypeVar("Item")
+_BATCH_ROWS, _LARGE_BATCH_ROWS = 500_000, 10_000
+
+
+@frozen(eq=False)
+class Table:
+    """Holds nothing open, and can be read any number of times."""
+
+    name: str
+    parts: Sequence[Part]
+    settings: Settings
+    context: Context
+    tallies: Tallies
+    advice: str = ""  # added to the message about a missing column
+
+    @property
+    def label(self) -> str:
+        return self.parts[0].label
+
+    def has(self, *names: str) -> bool:
+        """Whether there is a column with any of these names."""
+        wanted = {plain(name) for name in names}
+        return any(plain(name) in wanted for name in self.parts[0].header(wanted))
+
+    def with_bare_quotes(self) -> "Table":
+        """Read quotes as ordinary characters if the file is tab-separated, as Athena's vocabularies are."""
+        parts = [evolve(part, bare_quotes=True) if isinstance(part, Delimited) else part for part in self.parts]
+        return evolve(self, parts=parts)
+
+    def read(self, columns: Mapping[str, Column]) -> pl.DataFrame:
+        """The whole table."""
+        empty = pl.DataFrame(schema={name: column.dtype for name, column in columns.items()})
+        return pl.concat([empty, *self.batches(columns)], rechunk=True)
+
+    def batches(self, columns: Mapping[str, Column], *, keep_gaps: bool = False) -> Iterator[pl.DataFrame]:
+        """The columns, under their keys. Rows in which they are all empty are passed over.
+
+        With `keep_gaps` only blank lines are, so that the caller can number the rows.
+        """
+
+        def cells_of(kind: type) -> Iterator[pl.Series]:
+            for _, _, raw in self._raw(columns, False):
+                yield from (
+                    cells for cells in raw if isinstance(columns[cells.name], kind) and cells.dtype == pl.String
+                )
+
+        reading = Reading(self.name, self.settings, self.tallies, cells_of)
+        raw_batches = self._raw(columns, keep_gaps)
+        with (
+            closing(_ahead(raw_batches) if self.context.jobs > 1 else raw_batches) as source,
+            self.context.progress.task(f"Reading {self.name}") as advance,
+        ):
+            for part, first_row, raw in source:
+                batch = pl.DataFrame([_parse(raw, *item, reading, part, first_row) for item in columns.items()])
+                if keep_gaps:
+                    batch = batch.filter(raw[_WRITTEN])
+                elif all(batch[name].has_nulls() for name, column in columns.items() if not column.large):
+                    blank = [(pl.col(name).str.strip_chars() == "") for name in columns if columns[name].large]
+                    empty = [pl.col(name).is_null() for name in columns if not columns[name].large]
+                    batch = batch.remove(*empty, *(condition.fill_null(True) for condition in blank))
+                advance(len(raw))
+                if len(batch):
+                    yield batch
+
+    def _raw(
+        self, columns: Mapping[str, Column], mark_written: bool
+    ) -> Generator[tuple[Part, int, pl.DataFrame], None, None]:
+        wanted = {plain(name) for column in columns.values() for name in column.names}
+        rows = _LARGE_BATCH_ROWS if any(column.large for column in columns.values()) else _BATCH_ROWS
+        for part in self.parts:
+            header = part.header(wanted)
+            found = {key: self._position(column, header, part) for key, column in columns.items()}
+            positions = sorted({position for position in found.values() if position is not None})
+            if mark_written:
+                positions = list(range(len(header)))
+            with closing(part.batches(wanted, positions or [0], rows)) as batches:
+                for first_row, cells in batches:
+                    raw = {key: cells.to_series(positions.index(at)) for key, at in found.items() if at is not None}
+                    if mark_written:
+                        raw[_WRITTEN] = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+                    yield part, first_row, pl.DataFrame(raw)
+
+    def _position(self, column: Column, header: list[str], part: Part) -> int | None:
+        for name in column.names:
+            positions = [position for position, cell in enumerate(header) if plain(cell) == plain(name)]
+            if len(positions) > 1:
+                raise DataError(f"{part.label} has {len(positions)} columns named {name!r}. Keep one of them.")
+            if positions:
+                return positions[0]
+        if column.optional:
+            return None
+        # Where the header row is missing, these are a patient's values.
+        shown = ", ".join(cell.strip()[:30] for cell in header[:25] if plain(cell)[:1].isalpha()) or "none"
+        raise DataError(
+            f"{part.label} has no column {column.names[0]!r}. Its header has: {shown}. "
+            + (self.advice or "Add the column, or correct its name.")
+        )
+
+
+_WRITTEN = "\0written"
+
+
+def _parse(raw: pl.DataFrame, key: str, column: Column, reading: Reading, part: Part, first_row: int) -> pl.Series:
+    if key not in raw.columns:
+        return pl.repeat(None, len(raw), dtype=column.dtype, eager=True).alias(key)
+    try:
+        return column.parse(raw[key], reading).alias(key)
+    except BadCell as error:
+        row = first_row + error.position
+        raise DataError(f"{part.label}, row {row:,}, column {column.names[0]}: {error}") from None
+    except pl.exceptions.PolarsError:
+        raise DataError(
+            f"{part.label}: column {column.names[0]} holds {raw[key].dtype}, which cannot be read. Store it as text."
+        ) from None
+
+
+def _ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
+    """Produce the next item on another thread while this one is being used."""
+    with closing(items), ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
