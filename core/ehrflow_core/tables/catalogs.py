@@ -95,7 +95,9 @@ class Files:
         for other in others:
             if len(other.parts) == len(best.parts) or best in other.parents:
                 first, second = (self.files[places[place][0]].label for place in (best, other))
-                raise DataError(f"Both {first} and {second} could be this table. Remove one, or give a narrower --data.")
+                raise DataError(
+                    f"Both {first} and {second} could be this table. Remove one, or give a narrower --data."
+                )
         for other in places.keys() - {best}:
             self.context.progress.notice(f"Read {best}, and not {other}.")
         return best

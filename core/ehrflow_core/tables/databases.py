@@ -111,7 +111,9 @@ class DuckDb:
             with duckdb.connect(self.path, read_only=True, config={"autoinstall_known_extensions": False}) as database:
                 yield database.sql(sql).to_arrow_reader(rows)
         except (duckdb.Error, OSError) as error:
-            raise _unreadable(self.label, str(error), "Close any program that has it open, or export it again.") from None
+            raise _unreadable(
+                self.label, str(error), "Close any program that has it open, or export it again."
+            ) from None
 
 
 @frozen

@@ -40,6 +40,10 @@ class Table:
         wanted = {plain(name) for name in names}
         return any(plain(name) in wanted for name in self.parts[0].header(wanted))
 
+    def named(self, name: str) -> "Table":
+        """Under this name in progress bars and tallies."""
+        return evolve(self, name=name)
+
     def with_bare_quotes(self) -> "Table":
         """Read quotes as ordinary characters if the file is tab-separated, as Athena's vocabularies are."""
         parts = [evolve(part, bare_quotes=True) if isinstance(part, Delimited) else part for part in self.parts]
