@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 from attrs import field, frozen
 
+from ehrflow_core.cores import one_core
 from ehrflow_core.errors import OptionError
 
 Item = TypeVar("Item")
@@ -62,7 +63,8 @@ class Context:
         from joblib import Parallel, delayed
 
         calls = (delayed(_on_one_core)(function, item) for item in items)
-        return list(Parallel(n_jobs=self.jobs, backend="threading")(calls))
+        with one_core():
+            return list(Parallel(n_jobs=self.jobs, backend="threading")(calls))
 
     def map(
         self, description: str, function: Callable[..., Result], items: Sequence[Any], *shared: Any
@@ -71,18 +73,21 @@ class Context:
 
         Pass large inputs as `shared`, not in a closure: each is then sent to the cluster once.
         """
+        return list(self.stream(description, function, items, *shared))
+
+    def stream(
+        self, description: str, function: Callable[..., Result], items: Sequence[Any], *shared: Any
+    ) -> Iterator[Result]:
+        """Like `map`, but yields each result as soon as those before it are done."""
         from joblib import Parallel, delayed, parallel_config
 
-        backend: dict[str, Any] = {"backend": "threading", "n_jobs": self.jobs}
-        if self.on_cluster:
-            backend = {"backend": "dask", "n_jobs": -1, "scatter": [_Shared(shared)]}
-        bundle = backend.get("scatter", [_Shared(shared)])[0]
-        results = []
-        with parallel_config(**backend), self.progress.task(description, len(items)) as advance:
+        bundle = _Shared(shared)
+        here = {"backend": "threading", "n_jobs": self.jobs}
+        backend = {"backend": "dask", "n_jobs": -1, "scatter": [bundle]} if self.on_cluster else here
+        with one_core(), parallel_config(**backend), self.progress.task(description, len(items)) as advance:
             for result in Parallel(return_as="generator")(delayed(_call)(function, bundle, item) for item in items):
-                results.append(result)
                 advance(1)
-        return results
+                yield result
 
 
 @frozen(eq=False)
@@ -95,4 +100,5 @@ def _call(function: Callable[..., Result], shared: _Shared, item: Any) -> Result
 
 
 def _on_one_core(function: Callable[..., Result], *arguments: Any) -> Result:
-    return function(*arguments)
+    with one_core():
+        return function(*arguments)

@@ -152,8 +152,9 @@ class SplitPoint:
         free = patients[patient_folds[patients] == NEVER_HELD_OUT]
         if not len(free):
             raise DataError(
-                f"No patient can train: that takes records by {split - cohort.horizon:%Y-%m-%d}, one horizon before the "
-                "split, and follow-up after it. Choose a later --split-point.date or a shorter --split-point.horizon-days."
+                f"No patient can train: that takes records by {split - cohort.horizon:%Y-%m-%d}, one horizon "
+                "before the split, and follow-up after it. Choose a later --split-point.date or a shorter "
+                "--split-point.horizon-days."
             )
         cases = pl.concat(parts)
         if self.train_patients is None:

@@ -1,0 +1,3 @@
+from ehrflow.cli import main
+
+main()

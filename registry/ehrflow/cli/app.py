@@ -1,0 +1,133 @@
+"""Putting the commands together, and turning every failure into one message and an exit code."""
+
+import errno
+import inspect
+import os
+import signal
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from ehrflow.cli import data, models, plugins, studies
+from ehrflow.cli.flags import PLUGIN_FLAGS, with_settings
+from ehrflow.cli.screen import fail, progress, show_line
+from ehrflow.discovery import catalogue
+from ehrflow.settings import DATA, SEARCH, STUDY, Request
+from ehrflow_core import EhrflowError
+
+_RUN = ("seed", "jobs", "device", "scheduler")
+_PIPELINE = {"Pipeline": ("rep", "pred")}
+_DATA = {"Data": DATA, "Run": _RUN}
+_STUDY = {"Data": DATA, "Study": STUDY, "Run": _RUN}
+_PLUGIN_HINT = "Plugins' options are flags too, such as --sda.layers 3. See `ehrflow plugins NAME`."
+_COMMANDS: list[tuple[str, Callable[..., None], dict[str, Any]]] = [
+    ("Study", studies.run, _PIPELINE | _STUDY),
+    ("Study", studies.compare, {"Pipelines": ("pipelines",)} | _STUDY),
+    ("Study", studies.tune, _PIPELINE | {"Search": SEARCH} | _STUDY),
+    ("Model", models.fit, _PIPELINE | _STUDY),
+    ("Model", models.predict, _DATA),
+    ("Model", models.validate, _STUDY),
+    ("Model", models.explain, _DATA),
+    ("Model", models.embed, _DATA),
+    ("Model", models.similar, _DATA),
+    ("Data", data.inspect, _DATA),
+    ("Data", data.export, _DATA),
+]
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    )
+
+    @app.callback(invoke_without_command=True, no_args_is_help=True)
+    def ehrflow(
+        show_version: Annotated[bool, typer.Option("--version", metavar=" ", help="Show the version.")] = False,
+    ) -> None:
+        """Learn patient representations from health records, and predict the diseases that each patient will newly get.
+
+        Start with `ehrflow run`. This is research software, not a medical device.
+        """
+        if show_version:
+            show_line(f"ehrflow {version('ehrflow')}")
+
+    for panel, function, settings in _COMMANDS:
+        register = app.command(
+            function.__name__, rich_help_panel=panel, context_settings=PLUGIN_FLAGS, epilog=_PLUGIN_HINT
+        )
+        register(with_settings(function, settings))
+    app.command("plugins", rich_help_panel="Plugins")(plugins.plugins)
+    for name, command in catalogue().commands.items():
+        if name in {registered.name for registered in app.registered_commands}:
+            progress().notice(f"A plugin's command {name} is ignored: ehrflow has its own.")
+        else:
+            app.command(name, rich_help_panel="Plugins")(_extra_command(command))
+    return app
+
+
+def _extra_command(function: Callable[..., str]) -> Callable[..., None]:
+    signature = inspect.signature(function, eval_str=True)
+    wants_context = "context" in signature.parameters
+
+    def command(settings: dict[str, Any], **arguments: Any) -> None:
+        from ehrflow.parallel import running
+
+        with running(Request.of(settings).settings, progress()) as context:
+            line = function(**arguments, **({"context": context} if wants_context else {}))
+        show_line(line)
+
+    own = [parameter for parameter in signature.parameters.values() if parameter.name != "context"]
+    command.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
+    command.__doc__ = function.__doc__
+    return with_settings(command, {"Run": ("seed", "jobs")} if wants_context else {}, config=False)
+
+
+def main() -> NoReturn:
+    # Stopped by a scheduler or by `kill`, a run tidies up as it does after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status: Any = 0
+    try:
+        build()(prog_name="ehrflow")
+    except SystemExit as stop:
+        status = stop.code or 0
+    except KeyboardInterrupt:
+        status = 130
+    except EhrflowError as error:
+        status = fail(str(error))
+    except Exception as error:
+        if (message := _shortage(error)) is None:
+            raise
+        status = fail(message)
+    if status == 130:
+        fail("Stopped. Nothing half-written was left; a study with --out can go on with --resume.", label="")
+    if status:
+        # Threads of an abandoned study may be deep in native code, and waiting for them helps nobody.
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(0)
+
+
+def _shortage(error: Exception) -> str | None:
+    """The message for a lack of disk, memory or permission, which each library reports in its own way."""
+    words = f"{type(error).__name__} {error}".lower()
+    if (
+        getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        or "no space left" in words
+        or "file too large" in words
+    ):
+        return "The disk is full, so no result was written. Free some space, then run again; a study takes --resume."
+    if isinstance(error, MemoryError) or any(
+        sign in words
+        for sign in ("outofmemory", "out of memory", "allocate memory", "bad_alloc", "can't start new thread")
+    ):
+        return (
+            "Memory ran out, so no result was written. Lower --jobs, or use a larger machine; a study takes --resume."
+        )
+    if "killedworker" in words:
+        return "The cluster's workers keep dying, most likely for lack of memory. Give them more, then use --resume."
+    if isinstance(error, OSError) and error.filename:
+        return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
+    return None

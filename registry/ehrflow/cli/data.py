@@ -1,0 +1,67 @@
+"""`inspect` and `export`: what a source read."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ehrflow.cli.flags import Overwrite
+from ehrflow.cli.screen import progress, show, show_line
+from ehrflow.discovery import catalogue, suggest
+from ehrflow.terminal import data_tables
+from ehrflow_core import OptionError
+from ehrflow_core.outputs import check_table, write_table
+from ehrflow_core.protocols import Exports
+
+_EVENTS_A_BATCH = 1_000_000
+
+
+def inspect(
+    settings: dict[str, Any], as_json: Annotated[bool, typer.Option("--json", metavar=" ", help="Print JSON.")] = False
+) -> None:
+    """Count what was read, and show each row left out with its reason."""
+    from ehrflow import api
+
+    summary = api.inspect(progress=progress(), **settings)
+    if as_json:
+        print(json.dumps(summary, indent=1))
+    else:
+        show(data_tables(summary))
+
+
+def export(
+    settings: dict[str, Any],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="A .csv or .parquet file; with --format, a folder.", show_default=False)
+    ],
+    layout: Annotated[
+        str | None, typer.Option("--format", metavar="NAME", help="Write a data set instead: meds.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the events as read, with the time at which each became known."""
+    from ehrflow.arguments import request_of
+    from ehrflow.loading import SYNTHETIC, opened
+    from ehrflow.parallel import running
+
+    request, _ = request_of(settings.pop("data", None), settings)
+    writers = [plugin.name for plugin in catalogue().of_role("source") if issubclass(plugin.target, Exports)]
+    if layout is None or out.suffix.lower() == f".{layout}":
+        layout = None
+        check_table(out, overwrite=overwrite)
+    elif layout not in writers:
+        raise OptionError(
+            f"Cannot write --format {layout}. {suggest(layout, writers)} Or end --out in .csv or .parquet."
+        )
+    with (
+        running(request.settings, progress()) as context,
+        opened(request, None, context) as records,
+        context.progress.task("Writing"),
+    ):
+        if layout:
+            request.plugin(layout).export(records, out, context, overwrite=overwrite)
+        else:
+            batches = map(records.readable, list(records.events.iter_slices(_EVENTS_A_BATCH)) or [records.events])
+            write_table(batches, out, overwrite=overwrite, metadata={"data": SYNTHETIC} if records.synthetic else None)
+    show_line(f"Wrote {len(records.events):,} {'synthetic ' * records.synthetic}events to {out}.")

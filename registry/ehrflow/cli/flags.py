@@ -1,0 +1,95 @@
+"""Giving a command its flags: those of `Settings`, derived from its fields, and any plugin's."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ehrflow.discovery import suggest
+from ehrflow.settings import SETTINGS
+from ehrflow_core import OptionError
+
+_REPEATED = {"pipelines": "--pipeline", "search": "--search"}
+_METAVARS = {
+    "source": "NAME",
+    "data": "PATH",
+    "code-map": "FILE",
+    "rep": "R",
+    "pred": "P",
+    "pipelines": "R/P",
+    "eval": "NAME",
+    "grouping": "ccs|category|exact",
+    "targets": "A,B",
+    "search": "OPTION=VALUES",
+    "device": "auto|cpu|cuda",
+    "scheduler": "ADDRESS",
+}
+_CONFIG = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A study file. Flags override it.", rich_help_panel="Run")
+]
+PLUGIN_FLAGS = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+Overwrite = Annotated[bool, typer.Option("--overwrite", metavar=" ", help="Replace an earlier result.")]
+
+
+def _parameter(name: str, annotation: Any) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _flag(name: str, panel: str) -> inspect.Parameter:
+    """Values stay text here, to be read in the same way as a study file's."""
+    option = SETTINGS[name]
+    shown = option.default not in (None, False, []) or option.type is int
+    kind: Any = bool if option.type is bool else list[str] if name in _REPEATED else str
+    declared = typer.Option(
+        _REPEATED.get(name, f"--{name}"),
+        help=option.help + (f" Default: {option.default}." if shown else ""),
+        metavar=" " if kind is bool else _METAVARS.get(name, "N"),
+        rich_help_panel=panel,
+        show_default=False,
+    )
+    return _parameter(option.field.name, Annotated[kind | None, declared])
+
+
+def with_settings(
+    function: Callable[..., None], panels: dict[str, Sequence[str]], *, config: bool = True
+) -> Callable[..., None]:
+    """The command with these settings as flags. It gets those that were given, as its `settings` argument."""
+    flags = [_flag(name, panel) for panel, names in panels.items() for name in names]
+    flags += [_parameter("config", _CONFIG)] if config else []
+    own = [
+        p.replace(kind=p.KEYWORD_ONLY)
+        for p in inspect.signature(function, eval_str=True).parameters.values()
+        if p.name != "settings"
+    ]
+
+    def command(*, invocation: typer.Context, **arguments: Any) -> None:
+        given = {flag.name: arguments.pop(flag.name) for flag in flags}
+        settings = {name: value for name, value in given.items() if value not in (None, False, [])}
+        function(settings=settings | _plugin_flags(invocation), **arguments)
+
+    parameters = [_parameter("invocation", typer.Context), *own, *flags]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    command.__doc__ = function.__doc__
+    return command
+
+
+def _plugin_flags(invocation: typer.Context) -> dict[str, str]:
+    """`--sda.layers 3` and `--sda.layers=3`; a flag with no value is true."""
+    found, remaining = {}, list(invocation.args)
+    while remaining:
+        flag, equals, value = remaining.pop(0).partition("=")
+        if not flag.startswith("-"):
+            raise OptionError("A value follows no option. Name the data with --data, and quote a value with spaces.")
+        if not (flag.startswith("--") and "." in flag):
+            known = [
+                name for parameter in invocation.command.params for name in parameter.opts if name.startswith("--")
+            ]
+            raise OptionError(f"There is no option {flag}. {suggest(flag, known)} A plugin's are like --sda.layers 3.")
+        if not equals:
+            value = remaining.pop(0) if remaining and not remaining[0].startswith("--") else "true"
+        found[flag.removeprefix("--")] = value
+    return found

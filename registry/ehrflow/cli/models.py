@@ -1,0 +1,138 @@
+"""`fit`, and the commands that use a saved model."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ehrflow.cli.flags import Overwrite
+from ehrflow.cli.screen import progress, show, show_line
+from ehrflow.cli.studies import Out, show_study
+from ehrflow.terminal import frame_table, table, text
+from ehrflow_core import OptionError
+from ehrflow_core.outputs import check_table, write_table
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from ehrflow.model import Model
+
+Folder = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="The folder that `ehrflow fit` wrote.", show_default=False)
+]
+OutFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .parquet file.", show_default=False)]
+AlsoFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the table as .csv or .parquet.")]
+AsOf = Annotated[
+    str | None, typer.Option(metavar="DATE", help="Use the records up to this day. Unset: each patient's last.")
+]
+Patient = Annotated[str | None, typer.Option(metavar="ID", help="A patient's identifier.")]
+Limit = Annotated[int, typer.Option(metavar="N", min=1, help="How many to list.")]
+
+
+def _open(folder: Path, out: Path | None = None, overwrite: bool = False) -> "Model":
+    from ehrflow.model import Model
+
+    if str(folder).startswith("--"):
+        raise OptionError(f"Name the model's folder first, before {folder}.")
+    if out is not None:
+        check_table(out, overwrite=overwrite)
+    return Model.load(folder)
+
+
+def _also_write(frame: "pl.DataFrame", out: Path | None, overwrite: bool) -> None:
+    if out is not None:
+        show_line(f"Wrote {write_table([frame], out, overwrite=overwrite):,} rows to {out}.")
+
+
+def fit(
+    settings: dict[str, Any],
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.", show_default=False)],
+    overwrite: Overwrite = False,
+) -> None:
+    """Fit one pipeline on all the patients, and save it with a model card."""
+    from ehrflow import api
+
+    model = api.fit(out=out, overwrite=overwrite, progress=progress(), **settings).trained
+    cases = f"{model.training['cases']:,} {'synthetic ' * model.training['synthetic']}cases"
+    name = f"{model.study_file['rep']}/{model.study_file['pred']}"
+    show_line(f"Fitted {name} for {len(model.diseases)} diseases on {cases}. Wrote {out}; see {out / 'card.md'}.")
+
+
+def predict(
+    settings: dict[str, Any],
+    model: Folder,
+    out: OutFile,
+    as_of: AsOf = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Keep each patient's N highest risks.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Rank each patient's new diseases by risk."""
+    arguments = {"data": None, "as_of": as_of, "progress": progress()} | settings
+    rows = _open(model).write_predictions(out=out, limit=limit, overwrite=overwrite, **arguments)
+    show_line(f"Wrote {rows:,} risks to {out}.")
+
+
+def embed(
+    settings: dict[str, Any], model: Folder, out: OutFile, as_of: AsOf = None, overwrite: Overwrite = False
+) -> None:
+    """Write each patient's vector."""
+    arguments = {"data": None, "as_of": as_of, "progress": progress()} | settings
+    show_line(f"Wrote {_open(model).write_embeddings(out=out, overwrite=overwrite, **arguments):,} patients to {out}.")
+
+
+def validate(settings: dict[str, Any], model: Folder, out: Out = None, overwrite: Overwrite = False) -> None:
+    """Score a saved model on other data, without refitting."""
+    result = _open(model).validate(
+        out=out, overwrite=overwrite, explain=out is not None, progress=progress(), **settings
+    )
+    show_study(result, out)
+
+
+def explain(
+    settings: dict[str, Any],
+    model: Folder,
+    disease: Annotated[
+        str, typer.Option(metavar="D", help="One of the model's diseases, by code or name.", show_default=False)
+    ],
+    patient: Patient = None,
+    as_of: AsOf = None,
+    limit: Limit = 20,
+    out: AlsoFile = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """List the events that drive a disease's risk, overall or for one patient."""
+    opened = _open(model, out, overwrite)
+    found = opened.explain(disease=disease, patient=patient, as_of=as_of, limit=limit, progress=progress(), **settings)
+    if found.is_empty():
+        return show_line("There is no event to show.")
+    title, count = f"What drives {found['disease_name'][0]} ({found['disease'][0]})", "patients"
+    if patient is not None:
+        title, count = f"{title} for patient {patient}, whose risk is {found['risk'][0]:.2%}", "events"
+    rows = [
+        (*row, f"{100 * effect:+.2f}") for *row, effect in found.select("name", "kind", "code", count, "effect").rows()
+    ]
+    note = "Effect: the percentage points of risk lost without the event. It describes the model, not a cause."
+    show([table(title, ["Event", "Kind", "Code", count.capitalize(), "Effect"], rows, words=3), text(note)])
+    return _also_write(found, out, overwrite)
+
+
+def similar(
+    settings: dict[str, Any],
+    model: Folder,
+    event: Annotated[str | None, typer.Option(metavar="CODE", help="An event's code or name.")] = None,
+    patient: Patient = None,
+    as_of: AsOf = None,
+    limit: Limit = 10,
+    out: AlsoFile = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """List the nearest events, or the nearest patients."""
+    opened = _open(model, out, overwrite)
+    if event is not None and patient is None:
+        found = opened.similar_events(event, limit=limit)
+    elif patient is not None and event is None:
+        found = opened.similar_patients(patient=patient, as_of=as_of, limit=limit, progress=progress(), **settings)
+    else:
+        raise OptionError("Give either --event CODE, or --patient ID with the data that they are in.")
+    show([frame_table(f"Nearest to {event or f'patient {patient}'}", found)])
+    _also_write(found, out, overwrite)
