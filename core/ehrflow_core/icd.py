@@ -16,6 +16,7 @@ import polars as pl
 from ehrflow_core.records import ICD9, ICD10
 
 OTHER_VERSION = {ICD9: ICD10, ICD10: ICD9}
+SHAPES = {ICD9: r"^((\d{3}|V\d\d)\.?\d{0,2}|E\d{3}\.?\d?)$", ICD10: r"^[A-Z]\d[\dA-Z]\.?[\dA-Z]{0,4}$"}
 _LONGEST_CODE = 7
 _SHORTEST_CODE = 3
 _CODE = pl.col("code")
@@ -58,6 +59,23 @@ def equivalents(codes: pl.Series, system: str) -> pl.Series:
     billable = pl.lit(_look_up(codes, billable_titles(system, "diagnosis")).is_not_null())
     bare = (category_of(pl.lit(codes), system) == pl.lit(codes)) & ~billable
     return pl.select(pl.when(bare).then(category_of(targets, OTHER_VERSION[system])).otherwise(targets)).to_series()
+
+
+def _exist(codes: pl.Series, system: str) -> pl.Series:
+    """Whether each is a diagnosis of this version, past or present, whole or cut short."""
+    known = _look_up(codes, _groups_at_every_depth(system)).is_not_null()
+    return known | _look_up(codes, billable_titles(system, "diagnosis")).is_not_null()
+
+
+def recognise(written: pl.Series) -> pl.DataFrame:
+    """For codes of no stated system: `code` without its dot, and whether it can be ICD9CM and can be ICD10CM."""
+    text = written.str.strip_chars().str.to_uppercase()
+    codes = text.str.replace(".", "", literal=True)
+    found = {"code": codes}
+    for system, shape in SHAPES.items():
+        shaped = text.str.contains(shape).fill_null(False)
+        found[system] = shaped & _exist(codes, system) if shaped.any() else shaped
+    return pl.DataFrame(found)
 
 
 def titles(codes: pl.Series, system: str, kind: str = "diagnosis") -> pl.Series:

@@ -1,0 +1,131 @@
+"""The files of a MEDS data set."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from ehrflow_core import DataError
+from ehrflow_core.records import TIME
+
+DATASET = "metadata/dataset.json"
+CODES = "metadata/codes.parquet"
+SPLITS = "metadata/subject_splits.parquet"
+# What an export adds, so that nothing is lost.
+IDENTIFIERS = "metadata/subject_identifiers.parquet"
+PERIODS = "metadata/observation_periods.parquet"
+
+# Other names of a column. The earliest releases of 0.3 said patient_id.
+_ALIASES = {
+    "subject_id": ("patient_id",),
+    "encounter_id": ("hadm_id", "visit_id", "visit_occurrence_id"),
+    "table": ("omop_table",),
+}
+_SHARD_FOLDER = re.compile(
+    r"train|tuning|held_out|test|val(id(ation)?)?|data|labels|(shard|part|split)?[_=-]?\d+|shard.*"
+)
+Types = Mapping[str, Any]
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    """Those at any depth, less the hidden ones that tools leave behind."""
+    paths = sorted(path for path in folder.rglob("*.parquet") if path.is_file())
+    return [path for path in paths if not any(part.startswith((".", "__")) for part in path.relative_to(folder).parts)]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, OSError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise DataError(f"{path} is not a valid MEDS file ({cause}). Copy or convert it again.") from error
+
+
+def scan(path: Path, required: Types, optional: Types) -> pl.LazyFrame:
+    """The named columns that the file has, as the given types; a type of None leaves a column as it is."""
+    rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+    schema = rows.collect_schema()
+    present = {name.lower(): name for name in schema}
+    columns = []
+    for name, dtype in {**required, **optional}.items():
+        found = next((present[alias] for alias in (name, *_ALIASES.get(name, ())) if alias in present), None)
+        if found is None and name in required:
+            raise DataError(f"{path} has no column {name}, which MEDS requires. It has: {', '.join(schema)}.")
+        if found is not None:
+            columns.append(_typed(pl.col(found), schema[found], dtype).alias(name))
+    return rows.select(columns)
+
+
+def _typed(column: pl.Expr, given: pl.DataType, wanted: Any) -> pl.Expr:
+    if wanted == TIME and given.is_numeric():
+        raise ValueError(f"{column.meta.output_name()} holds numbers, not timestamps")
+    if isinstance(given, pl.Datetime) and given.time_zone:
+        column = column.dt.replace_time_zone(None)
+    if wanted is None:
+        # pandas stores whole numbers with gaps as floats.
+        return column.cast(pl.Int64) if given.is_float() else column
+    return column.cast(wanted)
+
+
+def read(path: Path, required: Types, optional: Types) -> pl.DataFrame:
+    with reading(path):
+        return scan(path, required, optional).collect()
+
+
+def read_if_there(path: Path, columns: Types) -> pl.DataFrame | None:
+    return read(path, columns, {}) if path.is_file() else None
+
+
+def read_dataset(folder: Path) -> dict[str, Any]:
+    if not (path := folder / DATASET).is_file():
+        return {}
+    with reading(path):
+        return dict(json.loads(path.read_bytes()) or {})
+
+
+def read_splits(folder: Path) -> pl.DataFrame | None:
+    path = next(folder.glob("metadata/*_splits.parquet"), folder / SPLITS)
+    return read_if_there(path, {"subject_id": pl.Int64, "split": pl.String})
+
+
+def read_descriptions(folder: Path) -> pl.DataFrame:
+    """text, description, and a `parent` in ICD if the code has one."""
+    table = pl.DataFrame(schema={"code": pl.String, "description": pl.String, "parent_codes": pl.List(pl.String)})
+    if (folder / CODES).is_file():
+        given = read(folder / CODES, {"code": pl.String}, table.drop("code").schema)
+        table = pl.concat([table, given], how="diagonal")
+    parent = pl.col("parent_codes").list.filter(pl.element().str.starts_with("ICD")).list.first()
+    table = table.select(text="code", description=pl.col("description").replace("", None), parent=parent)
+    return table.group_by("text").min()
+
+
+def read_labels(folder: Path, splits: Collection[str]) -> pl.DataFrame:
+    """subject_id, cutoff, label and task. A task is a folder, less the subfolders that only name a split or shard."""
+    tables = []
+    for path in parquet_files(folder):
+        parts = list(path.parent.relative_to(folder).parts)
+        while parts and (parts[-1] in splits or _SHARD_FOLDER.fullmatch(parts[-1])):
+            parts.pop()
+        tables.append(_task(path, "/".join(parts) or folder.resolve().name))
+    if folder.is_file():
+        tables.append(_task(folder, folder.stem))
+    if not any(len(table) for table in tables):
+        raise DataError(f"--meds.labels {folder} holds no labels. Name a folder of MEDS label files (.parquet).")
+    return pl.concat(tables)
+
+
+def _task(path: Path, task: str) -> pl.DataFrame:
+    given = read(path, {}, {"subject_id": pl.Int64})
+    if given.width and given.is_empty():
+        return pl.DataFrame(schema={"subject_id": pl.Int64, "cutoff": TIME, "label": pl.Boolean, "task": pl.String})
+    given = read(path, {"subject_id": pl.Int64, "prediction_time": TIME}, {"boolean_value": pl.Boolean})
+    if "boolean_value" not in given.columns or given["boolean_value"].is_null().all():
+        raise DataError(
+            f"{path} has no boolean_value. ehrflow predicts yes-or-no labels only: convert the task to one."
+        )
+    return given.select("subject_id", cutoff="prediction_time", label="boolean_value", task=pl.lit(task))

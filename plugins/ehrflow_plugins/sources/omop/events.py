@@ -1,0 +1,139 @@
+"""The clinical tables. They are read before the vocabulary, so that only its concepts in use need be kept."""
+
+from collections.abc import Iterator
+
+import polars as pl
+from attrs import frozen
+
+from ehrflow_core import DataError
+from ehrflow_core.assemble import end_of_day
+from ehrflow_core.records import TIME
+from ehrflow_core.tables import Column, Integer, Measurement, Table, Tables, Text
+from ehrflow_core.tables.conventions import Reading
+from ehrflow_plugins.sources.omop.people import dated, moment
+
+SPELLINGS = pl.Schema(
+    {"kind": pl.String, "key": pl.UInt64, "concept": pl.Int64, "source_concept": pl.Int64, "source_value": pl.String}
+)
+# Type concepts of claims, bills and discharge records. An ETL files such codes under any domain, at the visit's start.
+_BILLED_TYPES = {32810, 32811, 32812, 32821, 32823, 32824, *range(32844, 32847), *range(32852, 32856)}
+_BILLED_TYPES |= {*range(32859, 32862), *range(32871, 32874), *range(38000183, 38000245)}
+_HIGH_LOW_OR_ABNORMAL = [4328749, 4267416, 4135493, 45876384, 45881666, 45878745]
+
+
+@frozen
+class _Domain:
+    table: str
+    kind: str
+    prefix: str  # of its concept and source columns
+    date: str
+    numeric: bool = False
+
+
+# An era stands in where there are no occurrences. Its end and its count look ahead, so only its start is read.
+_DOMAINS = (
+    (
+        _Domain("condition_occurrence", "diagnosis", "condition", "condition_start"),
+        _Domain("condition_era", "diagnosis", "condition", "condition_era_start"),
+    ),
+    (
+        _Domain("drug_exposure", "medication", "drug", "drug_exposure_start"),
+        _Domain("drug_era", "medication", "drug", "drug_era_start"),
+    ),
+    (_Domain("procedure_occurrence", "procedure", "procedure", "procedure"),),
+    (_Domain("measurement", "lab", "measurement", "measurement", numeric=True),),
+    (_Domain("observation", "observation", "observation", "observation", numeric=True),),
+)
+
+
+class _Untrimmed(Text):
+    """Text that is tidied later, once for each distinct value."""
+
+    def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
+        return cells if cells.dtype == pl.String else super().parse(cells, reading)
+
+
+class Events:
+    """Rows whose `key` stands for one of the `spellings`: the distinct ways in which they state a code."""
+
+    def __init__(self, tables: Tables, encounters: pl.DataFrame | None) -> None:
+        self._encounters = encounters
+        self._batches: list[tuple[str, pl.DataFrame]] = []
+        spellings = [SPELLINGS.to_frame()]
+        if not any(tables.find(domain.table) for domain in _DOMAINS[0]):
+            raise DataError(
+                f"{tables.label} has neither condition_occurrence nor condition_era, so it holds no diagnoses. "
+                "Add one of them, or check --data and --source."
+            )
+        for alternatives in _DOMAINS:
+            for domain in alternatives:
+                if (table := tables.find(domain.table)) and (found := [*self._read(table, domain)]):
+                    spellings.append(pl.concat(found).unique("key"))
+                    break
+        self.spellings = pl.concat(spellings)
+
+    def some_times(self) -> pl.Series:
+        return pl.concat([pl.Series(dtype=TIME), *(batch["time"].gather_every(101) for _, batch in self._batches)])
+
+    def release(self, codes: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Batches for `assemble`, given the kind, key, system and code of each spelling. Each is dropped in turn."""
+        codes = codes.cast({name: pl.Categorical(pl.Categories.random()) for name in ("system", "code")})
+        while self._batches:
+            kind, batch = self._batches.pop()
+            own = codes.filter(kind=kind)
+            rows = batch["key"].replace_strict(own["key"], pl.int_range(len(own), dtype=pl.UInt32, eager=True))
+            yield batch.with_columns(own.select("system", "code")[rows]).with_columns(kind=pl.lit(kind, pl.Categorical))
+
+    def _read(self, table: Table, domain: _Domain) -> Iterator[pl.DataFrame]:
+        concept = pl.col("concept").fill_null(0)
+        # A diagnosis may have an ICD code beside its concept. Otherwise the source matters only where none was mapped.
+        by_source = pl.struct(concept, "source_concept", "source_value").hash()
+        for batch in table.batches(_columns(domain)):
+            key = concept.reinterpret(signed=False)
+            if domain.kind == "diagnosis":
+                key = by_source
+            elif batch.select((concept == 0).any()).item():
+                key = pl.when(concept == 0).then(by_source).otherwise(key)
+            batch = batch.with_columns(moment("time"), key=key)
+            kept = batch.select("patient_id", "encounter_id", "time", "key", *_results(domain))
+            self._batches.append((domain.kind, self._hold_billed(kept, batch["type"]) if "type" in batch else kept))
+            firsts = batch[batch["key"].arg_unique()]
+            yield firsts.with_columns(kind=pl.lit(domain.kind)).select(SPELLINGS.names())
+
+    def _hold_billed(self, batch: pl.DataFrame, types: pl.Series) -> pl.DataFrame:
+        billed_types = list(_BILLED_TYPES.intersection(types.unique()))
+        if self._encounters is None or not billed_types:
+            return batch
+        keys = ["patient_id", "encounter_id"]
+        ends = batch.join(self._encounters.group_by(keys).max(), on=keys, how="left", maintain_order="left")["end"]
+        end = pl.max_horizontal(ends, "time")
+        reached = pl.when(end.dt.time() == pl.time(0)).then(end_of_day(end)).otherwise(end)
+        return batch.with_columns(known_at=pl.when(types.is_in(billed_types)).then(reached))
+
+
+def _columns(domain: _Domain) -> dict[str, Column]:
+    columns = {
+        "patient_id": Integer("person_id"),
+        "encounter_id": Integer("visit_occurrence_id", optional=True),
+        **dated("time", domain.date),
+        "concept": Integer(f"{domain.prefix}_concept_id"),
+        "source_concept": Integer(f"{domain.prefix}_source_concept_id", optional=True),
+        "source_value": _Untrimmed(f"{domain.prefix}_source_value", optional=True),
+    }
+    if domain.kind not in ("diagnosis", "procedure"):  # `assemble` holds those back, whatever their type.
+        columns["type"] = Integer(f"{domain.prefix}_type_concept_id", optional=True)
+    if domain.numeric:
+        columns["value"] = Measurement("value_as_number", optional=True)
+    if domain.kind == "lab":
+        columns["answer"] = Integer("value_as_concept_id", optional=True)
+        columns |= {bound: Measurement(f"range_{bound}", optional=True) for bound in ("low", "high")}
+    return columns
+
+
+def _results(domain: _Domain) -> Iterator[pl.Expr]:
+    value = pl.col("value")
+    if domain.numeric:
+        yield value.cast(pl.Float32)
+    if domain.kind == "lab":
+        outside = (value < pl.col("low")) | (value > pl.col("high"))
+        yield (outside | pl.col("answer").is_in(_HIGH_LOW_OR_ABNORMAL)).alias("abnormal")
