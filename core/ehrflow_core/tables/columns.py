@@ -7,7 +7,7 @@ import polars as pl
 from ehrflow_core.tables.conventions import Reading, refuse
 
 MAX_CELL_BYTES = 10_000
-MAX_NOTE_CHARACTERS = 1_000_000
+MAX_NOTE_CHARACTERS = 25_000_000
 MISSING = ["", "NULL", "null", "Null", "\\N", "#N/A"]
 # In a column of codes these may mean something: NA is sodium.
 MISSING_VALUE = [*MISSING, "NA", "N/A", "n/a", "NaN", "nan", "NaT", "None", "<NA>", "-", ".", "?"]

@@ -16,7 +16,8 @@ from ehrflow_core.errors import DataError
 from ehrflow_core.tables.parts import HEADER_SEARCH_ROWS, RawBatches, header_score
 from ehrflow_core.tables.stored import Stored
 
-MAX_ROW_BYTES = 8 * 2**20
+MAX_ROW_BYTES = 32 * 2**20
+_BLOCK_BYTES = 8 * 2**20
 _HEAD_BYTES = 100_000
 _DELIMITERS = ",;\t|"
 _OR_WINDOWS = "ehrflow-windows-1252"
@@ -54,7 +55,7 @@ class Delimited:
         layout = self._layout(wanted)
         quoted = not (self.bare_quotes and layout.delimiter == "\t")
         skip, row, rest = layout.bytes_before_data, layout.rows_before_data + 1, b""
-        with closing(self._blocks(MAX_ROW_BYTES)) as blocks:
+        with closing(self._blocks(_BLOCK_BYTES)) as blocks:
             for block in blocks:
                 start, skip = min(skip, len(block)), max(skip - len(block), 0)
                 end = max((block.rfind(b"\n") + 1) or (block.rfind(b"\r", 0, -1) + 1), start)
