@@ -1,0 +1,1 @@
+"""Clinical notes to concepts, each marked present, negated or family history."""
