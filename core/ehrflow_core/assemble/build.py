@@ -24,6 +24,7 @@ def assemble(
     patients: pl.DataFrame,
     encounters: pl.DataFrame | None = None,
     events: pl.DataFrame | Iterable[pl.DataFrame] = (),
+    spellings: pl.DataFrame | None = None,
     names: pl.DataFrame | Iterable[pl.DataFrame] = (),
     notes: GivenNotes | None = None,
     periods: pl.DataFrame | None = None,
@@ -43,6 +44,7 @@ def assemble(
     encounters: patient_id, encounter_id, start, [end]. Without them, each day with an event is one encounter.
     events: batches of patient_id, kind, code, time, [encounter_id, system, known_at, value, abnormal].
         Diagnoses and procedures are known no earlier than the end of their encounter, and need no time if linked.
+    spellings: kind, system, code. With it, an event has no kind or system, and its code is a row of this table.
     names: kind, system, code, name. Read after the events, as is `tally`, so a generator may depend on them.
     notes: a function that yields batches of patient_id, time, text, [encounter_id, known_at, summary], and a `Tally`
         for any rows that it passes over. A `summary` is known no earlier than the end of its encounter.
@@ -57,6 +59,9 @@ def assemble(
     draft = None if encounters is None else DraftEncounters(encounters, patients, index, tallies, midnight_is_date)
 
     staging = Staging(patients, index, draft, tallies, midnight_is_date)
+    if spellings is not None and len(spellings):
+        staging.spelt = staging.codes.number(spellings)
+        staging.uses = np.zeros(len(staging.codes.kinds), dtype=np.int64)
     for batch in _frames(events):
         for start in range(0, len(batch), _ROWS_AT_ONCE):
             staging.add(batch.slice(start, _ROWS_AT_ONCE))

@@ -48,6 +48,7 @@ class Staging:
         self._buffers = {name: bytearray() for name in _TYPES}
         self._length = 0
         self.codes = CodeBook()
+        self.spelt: Ints | None = None  # the number of each of `assemble`'s spellings
         self.uses: Ints = np.empty(0, dtype=np.int64)
 
     def add(self, batch: pl.DataFrame) -> None:
@@ -79,7 +80,8 @@ class Staging:
         return {name: np.frombuffer(self._buffers.pop(name), dtype=dtype) for name, dtype in _TYPES.items()}
 
     def _encode(self, batch: pl.DataFrame) -> Columns:
-        if missing := {"patient_id", "kind", "code"} - set(batch.columns):
+        needed = {"patient_id", "kind", "code"} if self.spelt is None else {"patient_id", "code"}
+        if missing := needed - set(batch.columns):
             raise DataError(f"A batch of events lacks the column {min(missing)!r}, which a source must give.")
         value = column(batch, "value", pl.Float32)
         typed = batch.select(
@@ -98,7 +100,7 @@ class Staging:
             "encounter": encounters,
             "time": ticks(typed["time"].fill_null(typed["known_at"])),
             "known_at": ticks(typed["known_at"]),
-            "code": self.codes.number(batch),
+            "code": self.codes.number(batch) if self.spelt is None else self.spelt.take(batch["code"].to_numpy()),
             "value": typed["value"].to_numpy(),
             "abnormal": typed["abnormal"].to_numpy(),
         }

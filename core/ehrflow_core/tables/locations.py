@@ -99,7 +99,8 @@ def _open(location: Location, context: Context) -> Catalog | Postgres | DuckDb |
     path = Path(location).expanduser()
     try:
         if location and path.is_dir():
-            return _among(files_in_folder(path), context)
+            files, archives = files_in_folder(path), list(path.glob("*.zip"))
+            return _among(files_in_zip(archives[0]) if not files and len(archives) == 1 else files, context)
         with path.open("rb") as file:
             start = file.read(16)
     except OSError as error:

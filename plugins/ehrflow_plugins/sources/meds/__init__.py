@@ -73,6 +73,7 @@ class Meds:
             patients=_by_patient(patients),
             encounters=encounters,
             events=rows.release_events(timedelta(hours=delay), tallies),
+            spellings=meanings.select(pl.col("kind").fill_null("observation"), "system", "code"),
             names=meanings.drop_nulls(["kind", "description"]).rename({"description": "name"}),
             notes=partial(read_notes, paths) if has_notes else None,
             periods=None if periods is None else _by_patient(periods),

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
-from ehrflow_core import Context
+from ehrflow_core import Bools, Context
 from ehrflow_core.records import TIME
 from ehrflow_core.tallies import Tallies
 from ehrflow_plugins.sources.meds import folder
@@ -16,7 +15,6 @@ from ehrflow_plugins.sources.meds.codes import NOTE_CODES, interpret
 _REQUIRED = {"subject_id": pl.Int64, "time": TIME}
 _OPTIONAL = {"numeric_value": pl.Float32, "encounter_id": None, "occurred_at": TIME, "abnormal": pl.Boolean}
 _OF_FACTS = {"end": TIME, "race": pl.String}
-_IDENTITY = ("kind", "system", "code")
 _NOTES_AT_ONCE = 20_000
 
 
@@ -64,23 +62,23 @@ class Shards:
         )
         return rows.with_columns(self.meanings.select("text", "role")[rows["code"]])
 
-    def is_event(self, shard: pl.DataFrame) -> np.ndarray:
+    def is_event(self, shard: pl.DataFrame) -> Bools:
         meant = self.meanings["role"].is_null() | self.meanings["kind"].is_not_null()
         return meant.to_numpy()[shard["code"].to_numpy()]
 
     def release_events(self, lab_delay: timedelta, tallies: Tallies) -> Iterator[pl.DataFrame]:
         """Batches for `assemble`. Each shard is dropped once it is handed on."""
-        identities = self.meanings.select(pl.col("kind").fill_null("observation"), "system", "code")
-        identities = identities.cast({name: pl.Categorical(pl.Categories.random()) for name in _IDENTITY})
+        is_lab = (self.meanings["kind"] == "lab").fill_null(False).to_numpy()
         while self.shards:
             shard = self.shards.pop()
             shard = shard.drop(_OF_FACTS, strict=False).filter(self.is_event(shard))
             if static := shard["time"].null_count():
                 tallies.add("data", "adjusted", "static fact: dated at the patient's first event", static)
                 shard = shard.with_columns(pl.col("time").fill_null(pl.col("time").min().over("subject_id")))
-            batch = _renamed(shard.with_columns(identities[shard["code"]]))
+            batch = _renamed(shard)
             if lab_delay:
-                batch = batch.with_columns(known_at=pl.when(kind="lab").then(_later(pl.col("time"), lab_delay)))
+                labs = pl.Series(is_lab[batch["code"].to_numpy()])
+                batch = batch.with_columns(known_at=pl.when(labs).then(_later(pl.col("time"), lab_delay)))
                 reason = f"known {lab_delay.total_seconds() / 3600:g} hours after it was drawn (--meds.lab-delay)"
                 tallies.add("labs", "adjusted", reason, batch["known_at"].count())
             yield batch

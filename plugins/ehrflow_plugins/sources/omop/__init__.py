@@ -33,7 +33,8 @@ class Omop:
         return assemble(
             patients=patients,
             encounters=encounters,
-            events=events.release(codes),
+            events=events.release(),
+            spellings=codes,
             names=codes.drop_nulls("name"),
             notes=notes and partial(people.read_notes, notes),
             periods=people.read_periods(tables),

@@ -21,7 +21,7 @@ _REAL_SHARE = 0.8
 
 
 def resolve(spellings: pl.DataFrame, tables: Tables) -> pl.DataFrame:
-    """Each spelling's kind, key, system, code and name.
+    """Each spelling's kind, system, code and name.
 
     A diagnosis is its ICD code if it has one, since diseases are grouped by those. Otherwise the first of the standard
     concept, the source concept and the source value counts. Concept 0 means unmapped.
@@ -48,7 +48,7 @@ def resolve(spellings: pl.DataFrame, tables: Tables) -> pl.DataFrame:
         ),
         _coded(pl.lit(LOCAL), pl.col("source_value")),
     )
-    return spellings.select("kind", "key", chosen.alias("chosen")).unnest("chosen")
+    return spellings.select("kind", chosen.alias("chosen")).unnest("chosen")
 
 
 def _coded(system: pl.Expr, code: pl.Expr) -> pl.Expr:

@@ -75,14 +75,13 @@ class Events:
     def some_times(self) -> pl.Series:
         return pl.concat([pl.Series(dtype=TIME), *(batch["time"].gather_every(101) for _, batch in self._batches)])
 
-    def release(self, codes: pl.DataFrame) -> Iterator[pl.DataFrame]:
-        """Batches for `assemble`, given the kind, key, system and code of each spelling. Each is dropped in turn."""
-        codes = codes.cast({name: pl.Categorical(pl.Categories.random()) for name in ("system", "code")})
+    def release(self) -> Iterator[pl.DataFrame]:
+        """Batches for `assemble`, whose `code` is a row of `spellings`. Each is dropped once it is handed on."""
+        numbered = self.spellings.with_row_index("row")
         while self._batches:
             kind, batch = self._batches.pop()
-            own = codes.filter(kind=kind)
-            rows = batch["key"].replace_strict(own["key"], pl.int_range(len(own), dtype=pl.UInt32, eager=True))
-            yield batch.with_columns(own.select("system", "code")[rows]).with_columns(kind=pl.lit(kind, pl.Categorical))
+            own = numbered.filter(kind=kind)
+            yield batch.with_columns(code=batch["key"].replace_strict(own["key"], own["row"]))
 
     def _read(self, table: Table, domain: _Domain) -> Iterator[pl.DataFrame]:
         concept = pl.col("concept").fill_null(0)
