@@ -1,0 +1,93 @@
+"""The lessons on the device, and batches drawn from them there."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from attrs import frozen
+from torch import Tensor
+
+from ehrflow_core import Ints, Matrix
+from ehrflow_plugins.predictors.multitask.families import Families
+from ehrflow_plugins.predictors.multitask.lessons import Lessons
+
+_HIDDEN_SHARE = 0.15
+
+
+class Entries(NamedTuple):
+    """The non-zeros of some rows, in order of row."""
+
+    rows: Tensor
+    columns: Tensor
+    values: Tensor
+
+    def where(self, kept: Tensor) -> "Entries":
+        places = kept.nonzero().squeeze(1)
+        return Entries(*(part.index_select(0, places) for part in self))
+
+
+class Batch(NamedTuple):
+    entries: Entries
+    truth: Tensor  # rows x outputs
+    counted: Tensor
+
+
+@frozen(eq=False)
+class _Sparse:
+    offsets: Tensor
+    columns: Tensor
+    values: Tensor
+
+    @classmethod
+    def of(cls, matrix: Matrix, device: str) -> Self:
+        parts = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
+        return cls(*(torch.as_tensor(part, device=device) for part in parts))
+
+    def take(self, rows: Tensor) -> Entries:
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        owners = torch.repeat_interleave(lengths)
+        shifts = (starts - lengths.cumsum(0) + lengths).index_select(0, owners)
+        places = shifts + torch.arange(len(owners), device=rows.device)
+        return Entries(owners, self.columns.index_select(0, places).long(), self.values.index_select(0, places))
+
+
+class Source:
+    """Shared by all members, and never changed. Only row numbers travel to the device during training."""
+
+    def __init__(self, lessons: Lessons, links: Families, device: str) -> None:
+        self.device, self.links = device, links
+        self._inputs, self._families = _Sparse.of(lessons.inputs, device), _Sparse.of(lessons.families, device)
+        self._has, self._coming, self._open = map(self.tensor, (lessons.has, lessons.coming, lessons.open))
+        self._slot_of_column, self._slots_of_family = map(self.tensor, links.slots())
+        self._slots = links.outputs.shape[1] + sum(links.spans.shape) + 1
+        self.kin = self.tensor(links.kin.toarray())
+        # Outputs under one broad concept share part of their weights.
+        above = (links.outputs.T @ links.spans).astype(np.bool_).toarray()
+        self.above = self.tensor(above[:, above.sum(axis=0) > 1].astype(np.float32))
+
+    def tensor(self, array: Matrix) -> Tensor:
+        return torch.as_tensor(array, device=self.device)
+
+    def forecast(self, numbers: Ints) -> Batch:
+        rows = self.tensor(numbers)
+        return Batch(self._inputs.take(rows), self._coming[rows], self._open[rows])
+
+    def recall(self, later: Ints, earlier: Ints) -> Batch:
+        rows = self.tensor(later)
+        return Batch(self._inputs.take(rows), self._has[self.tensor(earlier)], ~self._has[rows])
+
+    def fill_in(self, numbers: Ints, generator: torch.Generator) -> Batch:
+        """Hide some of each row's families, one at least, and the broad concepts that only they gave rise to."""
+        rows = self.tensor(numbers)
+        families = self._families.take(rows)
+        draws = torch.rand(len(families.rows), generator=generator, device=self.device)
+        least = draws.new_ones(len(rows)).scatter_reduce_(0, families.rows, draws, "amin")
+        visible = families.where(draws > least.clamp_(min=_HIDDEN_SHARE)[families.rows])
+        shown = torch.zeros(len(rows), self._slots, dtype=torch.bool, device=self.device)
+        shown[visible.rows[:, None], self._slots_of_family[visible.columns]] = True
+        shown[:, -1] = True
+        entries = self._inputs.take(rows)
+        places = entries.rows * self._slots + self._slot_of_column.index_select(0, entries.columns)
+        kept = shown.view(-1).index_select(0, places)
+        return Batch(entries.where(kept), self._has[rows], ~shown[:, : self._has.shape[1]])

@@ -1,0 +1,55 @@
+"""Training the networks side by side, until their patients held aside stop gaining."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ehrflow_core import Context, Curve, Floats, Ints, Labels, Matrix
+from ehrflow_plugins.predictors.linear_solver import LOGISTIC
+from ehrflow_plugins.predictors.multitask.model import Network
+
+if TYPE_CHECKING:
+    from ehrflow_plugins.predictors.multitask._member import Member
+
+_STEPS_A_ROUND = 10, 60
+_MOST_WATCHED = 2500  # rows a member
+_PATIENCE = 2
+_LEAST_GAIN = 1e-4
+
+
+def log_loss(margins: Floats, labels: Labels) -> float:
+    """Summed over the eligible pairs."""
+    losses = LOGISTIC.value(np.where(labels.values, margins, -margins))
+    return float(losses.sum(where=labels.eligible, dtype=np.float64))
+
+
+def train_together(
+    members: "list[Member]", held_aside: list[Ints], inputs: Matrix, labels: Labels, most_steps: int, context: Context
+) -> tuple[list[Network], Curve]:
+    """All members stop at one step: pooling their held-out losses steadies the choice on small data."""
+    chosen = [context.rng("watched").permutation(rows)[:_MOST_WATCHED] for rows in held_aside]
+    watched = [(inputs[rows], labels.take(rows)) for rows in chosen]
+    pairs = max(sum(int(part.eligible.sum()) for _, part in watched), 1)
+    steps = [0]
+    losses: list[float] = []
+    best: list[Network] = []
+    with context.progress.task("Training networks") as advance:
+
+        def catch_up(number: int) -> tuple[Network, float]:
+            for _ in range(steps[-2], steps[-1]):
+                members[number].step()
+                advance(1)
+            network, (rows, part) = members[number].network(), watched[number]
+            return network, log_loss(network.margins(rows), part)
+
+        while steps[-1] < most_steps and not _has_stalled(losses):
+            steps.append(min(steps[-1] + int(np.clip(steps[-1] // 4, *_STEPS_A_ROUND)), most_steps))
+            networks, parts = zip(*context.threads(catch_up, range(len(members))), strict=True)
+            losses.append(sum(parts) / pairs)
+            if losses[-1] <= min(losses):
+                best = list(networks)
+    return best, Curve("Training of multitask", "Step", "Held-out loss", tuple(map(float, steps[1:])), tuple(losses))
+
+
+def _has_stalled(losses: list[float]) -> bool:
+    return len(losses) > 2 * _PATIENCE and min(losses[-_PATIENCE:]) > min(losses[:-_PATIENCE]) * (1 - _LEAST_GAIN)

@@ -1,0 +1,104 @@
+"""Which columns and outputs speak of the same diagnosis, worked out from `Features.origins`.
+
+A family is an ICD category, or a diagnosis code of another vocabulary. It is the unit that is hidden and filled in.
+A broad concept, such as a short prefix or a CCS group, spans several families.
+"""
+
+from collections.abc import Sequence
+from typing import Self, cast
+
+import numpy as np
+import polars as pl
+from attrs import frozen
+
+from ehrflow_core import Ints, Labels, Matrix
+from ehrflow_core.grouping import group_codes
+from ehrflow_core.records import code_key, split_keys
+from ehrflow_core.study import Grouping
+from ehrflow_plugins.hierarchy import CCS, broader_concepts, category
+
+_FEWEST_PATIENTS = 20
+RELATIONS = 4  # A column counts the disease itself, its category or CCS group, a two-letter prefix, or a one-letter.
+
+
+@frozen(eq=False)
+class Families:
+    """Links, as 0/1 CSR matrices. The outputs are the study's diseases, then other common families."""
+
+    members: Matrix  # columns x families
+    spans: Matrix  # families x broad concepts
+    broad_columns: Matrix  # columns x broad concepts
+    outputs: Matrix  # families x outputs
+    kin: Matrix  # columns x (RELATIONS * diseases)
+
+    @classmethod
+    def of(cls, origins: Sequence[str], timelines: Matrix, labels: Labels, most_others: int) -> Self:
+        """`timelines` has a row for each patient, and says which families are common."""
+        from scipy import sparse
+
+        keys = pl.Series(origins, dtype=pl.String)
+        columns = split_keys(keys).with_columns(key=keys).with_row_index("column").filter(kind="diagnosis")
+        is_broad = (pl.col("system") == CCS) | category().is_null()
+        narrow = columns.filter(~is_broad).with_columns(family=_numbers(pl.format("{}:{}", "system", category())))
+        named = group_codes(narrow, cast(Grouping, labels.grouping))["disease"]
+        places = pl.Series(range(len(labels.diseases)), dtype=pl.Int32)
+        narrow = narrow.with_columns(
+            disease=named.replace_strict(pl.Series(labels.diseases), places, default=None, return_dtype=pl.Int32)
+        )
+        above = broader_concepts(narrow).filter(is_broad)
+        above = above.with_columns(code_key(), *narrow[above["row"]].select("family", "disease"))
+        above = above.with_columns(concept=_numbers(pl.col("key")))
+        broad = columns.join(above.select("key", "concept").unique(), on="key")
+
+        width, diseases = len(origins), len(labels.diseases)
+        count, concepts = narrow["family"].n_unique(), above["concept"].n_unique()
+        members = _links(narrow, "column", "family", (width, count))
+        targets = _links(narrow, "family", "disease", (count, diseases))
+        patients = np.bincount((abs(timelines) @ members).indices, minlength=count)
+        # A family that makes up a whole disease, and nothing else, has its output already.
+        alone = (targets @ targets.sum(axis=0) == 1) & (labels.grouping != "exact")
+        patients[alone] = 0
+        others = np.argsort(-patients, kind="stable")[: min(most_others, (patients >= _FEWEST_PATIENTS).sum())]
+
+        own = _links(narrow, "column", "disease", (width, diseases))
+        pairs = broad.join(above.select("concept", "disease").unique(), on="concept")
+        length = pl.when(pl.col("system") == CCS).then(0).otherwise(pl.col("code").str.len_chars())
+        group, two, one = (
+            _links(pairs.filter(chosen), "column", "disease", (width, diseases))
+            for chosen in (length == 0, length >= 2, length == 1)
+        )
+        return cls(
+            members=members,
+            spans=_links(above, "family", "concept", (count, concepts)),
+            broad_columns=_links(broad, "column", "concept", (width, concepts)),
+            outputs=sparse.hstack([targets, sparse.eye_array(count, format="csr")[:, others]], "csr", np.float32),
+            kin=sparse.hstack([own, members @ targets - own + group, two, one], format="csr"),
+        )
+
+    def slots(self) -> tuple[Ints, Ints]:
+        """For hiding. A slot is an output, a family or a broad concept, in that order, or the last: always shown.
+
+        Returns each column's slot, and the slots that each family shows, padded with the last.
+        """
+        from scipy import sparse
+
+        count = self.members.shape[1]
+        shown = sparse.hstack([self.outputs, sparse.eye_array(count), self.spans], format="csr")
+        lengths = np.diff(shown.indptr)
+        padded = np.full((count, lengths.max(initial=1)), shown.shape[1])
+        padded[np.arange(padded.shape[1]) < lengths[:, None]] = shown.indices
+        links = sparse.hstack([self.members, self.broad_columns], format="coo")
+        of_columns = np.full(links.shape[0], shown.shape[1])
+        of_columns[links.row] = links.col + self.outputs.shape[1]
+        return of_columns, padded
+
+
+def _numbers(values: pl.Expr) -> pl.Expr:
+    return values.rank("dense") - 1
+
+
+def _links(table: pl.DataFrame, rows: str, columns: str, shape: tuple[int, int]) -> Matrix:
+    from scipy import sparse
+
+    pairs = table.select(rows, columns).drop_nulls().unique().cast(pl.Int32)
+    return sparse.csr_array((np.ones(len(pairs), np.float32), tuple(part.to_numpy() for part in pairs)), shape=shape)

@@ -1,0 +1,113 @@
+"""A trained multitask model. It predicts with numpy alone."""
+
+from typing import Self
+
+import numpy as np
+from attrs import frozen
+
+from ehrflow_core import Curve, Features, Floats, Ints, Matrix
+from ehrflow_plugins.predictors.linear_solver import Linear, column_scales
+
+# Inputs are multiplied by (squared length + _OFFSET) ** _DAMPING, so that a long history does not swamp the units.
+_OFFSET, _DAMPING, _GAIN = 4.0, -0.25, 2.4
+_MOST_COLUMNS = 8192
+_ROWS_A_BATCH = 512
+
+
+def damping(squared_lengths: Matrix) -> Matrix:
+    """Each row's factor, for arrays and tensors alike."""
+    return _GAIN * (squared_lengths + _OFFSET) ** _DAMPING
+
+
+@frozen(eq=False)
+class Inputs:
+    """The columns that the network reads, brought to about the size of a 0/1 column."""
+
+    columns: Ints
+    centres: Floats
+    scales: Floats
+
+    @classmethod
+    def fit(cls, matrix: Matrix) -> Self:
+        rows, width = matrix.shape
+        if isinstance(matrix, np.ndarray):
+            filled = np.count_nonzero(matrix, axis=0)
+            squares = np.einsum("ij,ij->j", matrix, matrix, dtype=np.float64)
+        else:
+            filled = np.bincount(matrix.indices, matrix.data != 0, width)
+            squares = np.bincount(matrix.indices, np.square(matrix.data, dtype=np.float64), width)
+        commonest = np.argsort(-filled, kind="stable")[:_MOST_COLUMNS]
+        columns = np.sort(commonest[filled[commonest] > 0])
+        # Sparse columns keep their zeros, and the weight that the representer gave them, unless they are large.
+        centres = np.zeros(len(columns), np.float32)
+        scales = np.maximum(np.sqrt(squares[columns] / filled[columns]) / 2, 1).astype(np.float32)
+        if len(full := np.flatnonzero(filled[columns] > 0.95 * rows)):
+            part = matrix[:, columns[full]]
+            centres[full], scales[full] = part.mean(axis=0, dtype=np.float64), column_scales(part)
+        return cls(columns, centres, scales)
+
+    def of(self, matrix: Matrix) -> Matrix:
+        """As float32 CSR."""
+        from scipy import sparse
+
+        chosen = sparse.csr_array(matrix[:, self.columns], dtype=np.float32)
+        if self.centres.any():
+            chosen = chosen - sparse.csr_array(np.ones((chosen.shape[0], 1), np.float32)) @ sparse.csr_array(
+                self.centres[None]
+            )
+        chosen.data /= self.scales[chosen.indices]
+        return chosen
+
+
+@frozen(eq=False)
+class Network:
+    """One layer of GELU units, and a direct path. An ensemble is one such network with its members' units in a row."""
+
+    hidden: Linear  # inputs x units
+    output: Linear  # units x diseases
+    direct: Matrix  # inputs x diseases, sparse
+
+    @classmethod
+    def mean(cls, members: "list[Network]") -> Self:
+        hidden, output = [member.hidden for member in members], [member.output for member in members]
+        return cls(
+            Linear(np.hstack([layer.weights for layer in hidden]), np.hstack([layer.intercepts for layer in hidden])),
+            Linear(
+                np.vstack([layer.weights for layer in output]) / len(members),
+                np.mean([layer.intercepts for layer in output], axis=0),
+            ),
+            sum((member.direct for member in members[1:]), members[0].direct) / np.float32(len(members)),
+        )
+
+    def margins(self, inputs: Matrix) -> Floats:
+        margins = np.empty((inputs.shape[0], len(self.output.intercepts)), np.float32)
+        for start in range(0, len(margins), _ROWS_A_BATCH):
+            rows = inputs[start : start + _ROWS_A_BATCH]
+            factors = damping(rows.power(2).sum(axis=1))[:, None]
+            sums = rows @ self.hidden.weights * factors + self.hidden.intercepts
+            units = sums * (0.5 + 0.5 * np.tanh(sums * (0.7978846 + 0.03567741 * sums * sums)))
+            margins[start : start + _ROWS_A_BATCH] = self.output.margins(units) + (rows @ self.direct).toarray()
+        return margins
+
+
+@frozen(eq=False)
+class FittedMultitask:
+    """Log-odds are those of the network and of the linear model, mixed. A part with no share is left out."""
+
+    inputs: Inputs
+    network: Network | None
+    linear: Linear | None
+    linear_share: float
+    curves: tuple[Curve, ...]
+
+    def predict(self, features: Features) -> Floats:
+        parts = []
+        if self.network is not None:
+            parts.append((1 - self.linear_share) * self.network.margins(self.inputs.of(features.matrix)))
+        if self.linear is not None:
+            parts.append(self.linear_share * self.linear.margins(features.matrix))
+        return probabilities(np.sum(parts, axis=0))
+
+
+def probabilities(margins: Floats) -> Floats:
+    return 1 / (1 + np.exp(-np.clip(margins, -30, 30)))

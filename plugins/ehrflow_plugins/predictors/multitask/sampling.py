@@ -1,0 +1,18 @@
+"""Bounding the cost of training on very large data."""
+
+import numpy as np
+
+from ehrflow_core import Bools, Context, Ints, Labels, Matrix
+
+_CASE_PREFERENCE = 3  # The study's own cases are this much likelier to be kept than extra rows.
+
+
+def sample_rows(matrix: Matrix, labels: Labels, wanted: Bools, most_values: int, context: Context) -> Ints:
+    """The wanted rows of as many random patients as hold about `most_values` features and labels."""
+    stored = matrix.shape[1] if isinstance(matrix, np.ndarray) else np.diff(matrix.indptr)
+    sizes = (stored + len(labels.diseases)) * wanted
+    patients, owners = np.unique(labels.patients, return_inverse=True)
+    turns = context.rng("multitask sample").random(len(patients))[owners] * np.where(labels.extra, _CASE_PREFERENCE, 1)
+    order = np.argsort(turns)
+    last = min(int(np.searchsorted(np.cumsum(sizes[order]), most_values)), len(order) - 1)
+    return np.flatnonzero(wanted & (turns <= turns[order[last]]))
