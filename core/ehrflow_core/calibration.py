@@ -90,7 +90,7 @@ def calibration_slopes(risks: Floats, labels: Bools, eligible: Bools, *, shared:
     # Where the classes do not overlap, the likelihood has no maximum.
     errs, hits = lowest(1, positive) < -lowest(-1, negative), lowest(1, negative) < -lowest(-1, positive)
     both = positive.any(axis=0) & negative.any(axis=0)
-    estimable = np.full(len(both), errs.any() and hits.any()) if shared else errs & hits
+    estimable = np.full(labels.shape[1], errs.any() and hits.any()) if shared else errs & hits
     values -= (values * eligible).sum(axis=0) / np.maximum(eligible.sum(axis=0), 1)
     lines = _Lines(values, labels, eligible & both, anchor=1e-9)
     return np.where(estimable, lines.fit(prior=1.0, precision=1e-9, shared=shared)[0], np.nan)

@@ -105,5 +105,5 @@ def interval(resampled: Floats) -> tuple[float, float] | None:
     return float(low), float(high)
 
 
-def defined(value: float | np.floating) -> float | None:
+def defined(value: float | np.floating | Floats) -> float | None:
     return float(value) if np.isfinite(value) else None

@@ -15,7 +15,7 @@ def option(default: Value, help: str, *, minimum: float | None = None, maximum: 
 
     Annotate it as int, float, bool, str, Path, date, a `Literal` of choices, a `tuple[X, ...]`, or `X | None`.
     """
-    checks = [
+    checks: list[Any] = [
         check(bound) for check, bound in ((validators.ge, minimum), (validators.le, maximum)) if bound is not None
     ]
     return field(default=default, validator=validators.optional(checks), metadata={"help": help})

@@ -4,6 +4,7 @@ Time rules. Times are naive microsecond datetimes. A fact is visible at a cutoff
 A bare date is known at the end of its day, 23:59:59.
 """
 
+import datetime as dt
 from collections.abc import Callable, Iterator
 from typing import Literal, TypeAlias
 
@@ -54,6 +55,10 @@ CODES = pl.Schema(  # unique, and sorted by kind, system and code
 NOTES = pl.Schema({"patient": pl.Int32, "time": TIME, "known_at": TIME, "text": pl.String})
 PERIODS = pl.Schema({"patient": pl.Int32, "start": TIME, "end": TIME})
 GIVEN_LABELS = pl.Schema({"patient": pl.Int32, "cutoff": TIME, "task": pl.String, "label": pl.Boolean})
+
+
+def end_of_day(day: dt.date) -> dt.datetime:
+    return dt.datetime.combine(day, dt.time(23, 59, 59))
 
 
 def code_key() -> pl.Expr:

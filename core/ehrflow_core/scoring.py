@@ -44,13 +44,13 @@ def score_study(
         "f_score": _ratio(2 * (flagged & labels).sum(axis=0), (flagged.sum(axis=0) + positives) * (positives > 0)),
     }
     judged = np.isfinite(auc)
-    means: dict[str, Any] = {name: defined(mean_defined(values[judged])[()]) for name, values in columns.items()}
+    means: dict[str, Any] = {name: defined(mean_defined(values[judged])) for name, values in columns.items()}
     macro = Metrics(
         **means,
         auc_interval=interval(mean_defined(resampled_auc)),
         ap_interval=interval(mean_defined(resampled_ap)),
         calibration_slope=defined(calibration_slopes(risks, labels, eligible, shared=True)[0]),
-        expected_over_observed=defined(_ratio(expected.sum(), positives.sum())[()]),
+        expected_over_observed=defined(_ratio(expected.sum(), positives.sum())),
         reason=None if judged.any() else "no disease has both a positive and a negative case",
     )
     columns["calibration_slope"] = calibration_slopes(risks, labels, eligible, shared=False)
@@ -120,7 +120,7 @@ def _subgroups(
             too_small=len(np.unique(patients[rows])) < SUBGROUP_PATIENTS or positives < SUBGROUP_POSITIVES,
             auc=defined(mean_defined(measure_all(ranked)[0])[0]),
             auc_interval=interval(mean_defined(bootstrap.measure(ranked)[0])),
-            expected_over_observed=defined(_ratio(*totals.sum(axis=1))[()]),
+            expected_over_observed=defined(_ratio(*totals.sum(axis=1))),
             expected_over_observed_interval=interval(_ratio(*resampled)),
             calibration_slope=defined(calibration_slopes(*part, shared=True)[0]),
         )

@@ -62,7 +62,7 @@ class Study:
 
     @property
     def case_folds(self) -> Ints:
-        return self.patient_folds[self.cases["patient"].to_numpy()]
+        return self.patient_folds.take(self.cases["patient"].to_numpy())
 
     @property
     def scored(self) -> Ints:

@@ -8,7 +8,7 @@ from ehrflow_core.context import Context
 from ehrflow_core.errors import DataError, OptionError
 from ehrflow_core.grouping import group_codes
 from ehrflow_core.records import ICD9, ICD10, Records
-from ehrflow_core.study import Outcome
+from ehrflow_core.study import Grouping, Outcome
 
 
 def choose_diseases(
@@ -61,7 +61,7 @@ def _blocks(events: pl.DataFrame) -> list[pl.DataFrame]:
     return list(events.iter_slices(4_000_000)) or [events]
 
 
-def find_disease(text: str, diseases: pl.DataFrame, grouping: str, flag: str) -> str:
+def find_disease(text: str, diseases: pl.DataFrame, grouping: Grouping, flag: str) -> str:
     """The disease meant by its identifier, its name, or an ICD code within it."""
     known = set(diseases["disease"])
     code = text.strip().upper().replace(".", "")

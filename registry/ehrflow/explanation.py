@@ -33,7 +33,7 @@ def _effects(
 
 def explain_case(pipeline: FittedPipeline, history: Histories, disease: int, context: Context) -> pl.DataFrame:
     """For the one case of `history`: each of its codes, how often it occurs, and its `effect` on the risk."""
-    parts = []
+    parts: list[pl.DataFrame] = []
     for key, view in _views(history).items():
         counts = view.code_counts()
         effects = _effects(pipeline, history, np.zeros_like(counts.indices), counts.indices, key, context)
@@ -54,7 +54,7 @@ def explain_overall(
     histories, eligible = histories.take(searched), eligible[searched]
     # Even a short history costs a row of scores.
     variants = int(budget / (100 + histories.sizes().sum() / max(len(histories), 1)))
-    parts = []
+    parts: list[pl.DataFrame] = []
     for key, view in _views(histories).items():
         carriers = view.code_counts().tocsc()
         counts = np.diff(carriers.indptr)

@@ -177,5 +177,5 @@ class Fitter:
                 found = step.plugin.fit(features.take(inside), labels.take(inside), context).predict(
                     features.take(outside)
                 )
-                scores[outside] = checked_scores(step.name, found, (len(outside), scores.shape[1]))
+                scores[outside] = checked_scores(step.name, found, (len(outside), len(labels.diseases)))
         return step.plugin.fit(features, labels, context), scores

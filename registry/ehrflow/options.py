@@ -123,12 +123,20 @@ def members(kind: Any) -> tuple[Any, ...]:
     return get_args(kind) if get_origin(kind) in (Union, types.UnionType) else (kind,)
 
 
+def _is_choice(kind: object) -> bool:
+    return get_origin(kind) is Literal
+
+
+def _is_list(kind: object) -> bool:
+    return get_origin(kind) in (tuple, list)
+
+
 def _describe(kind: Any) -> str:
     if len(members(kind)) > 1:
         return " or ".join(map(_describe, members(kind)))
-    if get_origin(kind) is Literal:
+    if _is_choice(kind):
         return "one of " + ", ".join(map(str, get_args(kind)))
-    if get_origin(kind) in (tuple, list):
+    if _is_list(kind):
         return f"a comma-separated list, each {_describe(get_args(kind)[0])}"
     return _WORDS.get(kind, getattr(kind, "__name__", str(kind)))
 
@@ -177,9 +185,9 @@ def _converter() -> Any:
     for kind, hook in hooks.items():
         converter.register_structure_hook(kind, hook)
     converter.register_structure_hook_func(lambda kind: len(members(kind)) > 1, either)
-    converter.register_structure_hook_func(lambda kind: get_origin(kind) in (tuple, list), sequence)
+    converter.register_structure_hook_func(_is_list, sequence)
     converter.register_structure_hook_func(
-        lambda kind: get_origin(kind) is Literal,
+        _is_choice,
         lambda value, kind: choose(value, {str(choice).lower(): choice for choice in get_args(kind)}),
     )
     return converter

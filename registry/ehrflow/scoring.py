@@ -29,7 +29,7 @@ from ehrflow_core import (
     dense,
 )
 from ehrflow_core.labelling import Diagnoses
-from ehrflow_core.records import TIME
+from ehrflow_core.records import TIME, end_of_day
 from ehrflow_core.targets import find_disease
 
 Result = TypeVar("Result")
@@ -76,7 +76,7 @@ class Scoring:
     @classmethod
     def of(cls, model: Trained, records: Records, as_of: dt.date | None, context: Context) -> "Scoring":
         met, everyone = Met.of(model, records, context), np.arange(len(records.patients))
-        cutoff = as_of and dt.datetime.combine(as_of, dt.time(23, 59, 59))
+        cutoff = end_of_day(as_of) if as_of else None
         if cutoff and not records.shared_calendar:
             context.progress.notice("Each patient's dates are shifted, so --as-of is a different real day for each.")
         cases = met.timelines.latest(everyone, cutoff)

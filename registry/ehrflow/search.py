@@ -80,7 +80,7 @@ class Search:
             return list(zip(grid, judge(grid), strict=True))
         optuna = _optuna()
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=min(10, max(self.trials // 3, 1)))
-        study, tried = optuna.create_study(direction="maximize", sampler=sampler), []
+        study, tried = optuna.create_study(direction="maximize", sampler=sampler), list[tuple[Trial, float]]()
         for _ in range(self.trials):
             asked = study.ask()
             trial = {dimension.option: dimension.ask(asked) for dimension in self.dimensions}

@@ -23,7 +23,7 @@ from ehrflow_core import (
     option,
 )
 from ehrflow_core.labelling import Diagnoses
-from ehrflow_core.records import ICD9, ICD10, TIME
+from ehrflow_core.records import ICD9, ICD10, TIME, end_of_day
 from ehrflow_core.scoring import score_study
 from ehrflow_core.study import NEVER_HELD_OUT, VALIDATION, shuffle_patients
 from ehrflow_plugins.evaluators._by_patient import rank_by_patient
@@ -119,7 +119,7 @@ class SplitPoint:
                 f"The data ends {observed} days after --split-point.date {day}, so a horizon of {self.horizon_days} "
                 "days is not observed. Choose an earlier date or a shorter --split-point.horizon-days."
             )
-        return dt.datetime.combine(day, dt.time(23, 59, 59))
+        return end_of_day(day)
 
     def _sets(self, records: Records, known: Ints, testable: Ints, outcome: Outcome, context: Context) -> Ints:
         """Patients are set aside by what was known at the split, so their future cannot change who trains."""
@@ -142,7 +142,7 @@ class SplitPoint:
         self, cohort: "_Cohort", split: dt.datetime, patient_folds: Ints, outcome: Outcome, context: Context
     ) -> pl.DataFrame:
         """Cases one horizon before the split, and further back as extras. Test patients' serve only `ehrflow fit`."""
-        parts = []
+        parts: list[pl.DataFrame] = []
         for steps in range(1, 2 + _MOST_EXTRA_CUTOFFS * outcome.extras):
             cutoff = split - steps * cohort.horizon
             if (known := cohort.known(cutoff, self.min_records)).is_empty() and parts:

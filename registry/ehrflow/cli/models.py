@@ -67,7 +67,7 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Rank each patient's new diseases by risk."""
-    arguments = {"data": None, "as_of": as_of, "progress": progress()} | settings
+    arguments: dict[str, Any] = {"data": None, "as_of": as_of, "progress": progress()} | settings
     rows = _open(model).write_predictions(out=out, limit=limit, overwrite=overwrite, **arguments)
     show_line(f"Wrote {rows:,} risks to {out}.")
 
@@ -76,7 +76,7 @@ def embed(
     settings: dict[str, Any], model: Folder, out: OutFile, as_of: AsOf = None, overwrite: Overwrite = False
 ) -> None:
     """Write each patient's vector."""
-    arguments = {"data": None, "as_of": as_of, "progress": progress()} | settings
+    arguments: dict[str, Any] = {"data": None, "as_of": as_of, "progress": progress()} | settings
     show_line(f"Wrote {_open(model).write_embeddings(out=out, overwrite=overwrite, **arguments):,} patients to {out}.")
 
 

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
+
+from ehrflow_core import Context
+from ehrflow_core.calibration import calibrate, calibration_slopes
+from ehrflow_core.metrics import Bootstrap, Ranking, mean_auc
+
+cases = st.lists(st.tuples(st.integers(0, 5), st.booleans(), st.booleans(), st.integers(0, 3)), min_size=1, max_size=30)
+
+
+@given(cases)
+def test_weighted_metrics_equal_scikit_learn_under_ties(rows):
+    scores, labels, eligible, weights = map(np.array, zip(*rows, strict=True))
+    auc, ap = Ranking.of(scores / 5, labels, eligible).measure(weights[:, None].astype(np.float32))
+    drawn = np.repeat(np.arange(len(rows)), weights * eligible)
+    if len(set(labels[drawn])) < 2:
+        assert np.isnan([auc, ap]).all()
+    else:
+        assert auc[0] == pytest.approx(roc_auc_score(labels[drawn], scores[drawn]))
+        assert ap[0] == pytest.approx(average_precision_score(labels[drawn], scores[drawn]))
+
+
+def test_a_disease_with_one_class_stays_out_of_the_mean():
+    labels = np.array([[True, False], [False, False]])
+    assert mean_auc(np.array([[0.9, 0.1], [0.2, 0.5]]), labels, np.ones_like(labels)) == 1
+
+
+def test_the_bootstrap_draws_patients_with_all_their_cases():
+    weights = Bootstrap(np.array([7, 7, 3, 9]), 70, Context()).weights(1)
+    assert weights.shape == (4, 20)
+    assert (weights[0] == weights[1]).all()
+    assert (weights[1:].sum(axis=0) == 3).all()
+    assert weights.std() > 0
+
+
+@pytest.fixture(scope="module")
+def truth():
+    rng = np.random.default_rng(0)
+    log_odds = rng.normal(size=(20_000, 3)) + np.array([-1, -3, -4])
+    return log_odds, rng.random(log_odds.shape) < expit(log_odds), np.ones(log_odds.shape, dtype=bool)
+
+
+@pytest.mark.parametrize("probabilities", [True, False])
+def test_calibration_recovers_true_risks(truth, probabilities):
+    log_odds, labels, eligible = truth
+    scores = expit(2 * log_odds + 3) if probabilities else 40 * log_odds - 7
+    risks = calibrate(scores, labels, eligible, probabilities=probabilities).risks(scores)
+    assert np.abs(risks - expit(log_odds)).mean() < 0.005
+    assert risks.sum(axis=0) == pytest.approx(labels.sum(axis=0), rel=0.01)
+
+
+def test_the_threshold_has_the_best_f_score(truth):
+    log_odds, labels, eligible = (part[:300, :1] for part in truth)
+    calibration = calibrate(log_odds, labels, eligible, probabilities=False)
+    risks = calibration.risks(log_odds)[:, 0]
+    best = max(f1_score(labels, risks >= threshold) for threshold in risks[labels[:, 0]])
+    assert f1_score(labels, risks >= calibration.thresholds[0]) == pytest.approx(best)
+
+
+def test_calibration_never_reverses_an_order_and_survives_empty_diseases(truth):
+    log_odds, labels, eligible = (part[:500].copy() for part in truth)
+    labels[:, 1], eligible[:, 2] = False, False
+    calibration = calibrate(-log_odds, labels, eligible, probabilities=False)
+    risks = calibration.risks(np.sort(-log_odds, axis=0))
+    assert (np.diff(risks, axis=0) >= 0).all()
+    assert ((risks > 0) & (risks < 1)).all()
+    assert risks[:, 1].mean() < 0.005
+
+
+def test_the_calibration_slope_equals_logistic_regression(truth):
+    log_odds, labels, eligible = truth
+    slopes = calibration_slopes(expit(2 * log_odds), labels, eligible, shared=False)
+    reference = LogisticRegression(C=1e9, tol=1e-8).fit(2 * log_odds[:, :1], labels[:, 0]).coef_[0, 0]
+    assert slopes[0] == pytest.approx(reference, abs=2e-3)
+
+
+def test_knowing_only_which_diseases_are_common_earns_no_slope(truth):
+    _, labels, eligible = truth
+    noise = np.random.default_rng(1).normal(size=labels.shape) * 0.3
+    assert abs(calibration_slopes(expit(noise + np.array([-1, -3, -4])), labels, eligible, shared=True)[0]) < 0.15
