@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ehrflow_core import Context, Curve, EventVectors, Features, Floats, Ints, Labels, Matrix, OptionError, option
 from ehrflow_core.metrics import measure_all, rankings
@@ -40,23 +40,25 @@ class Decaying:
     )
     decay_per_disease: bool = option(False, "Choose a decay for each disease instead of one for all.")
 
+    def fixed_decay(self, rate: float, labels: Labels) -> Decay:
+        return Decay(self.decay_by, np.full(len(labels.diseases), rate, np.float64))
+
     def choose_decay(self, score: Callable[[float], Floats], labels: Labels, context: Context) -> Decay:
         """The decay that was set, or the one for which `score(rate)` ranks the rows of `labels` best."""
-        diseases = len(labels.diseases)
         if self.decay is not None:
-            return Decay(self.decay_by, np.full(diseases, self.decay, np.float64))
+            return self.fixed_decay(self.decay, labels)
         rates = _CANDIDATES[self.decay_by]
         positives = labels.values.sum(axis=0)
         judged = np.flatnonzero((positives > 0) & (positives < labels.eligible.sum(axis=0)))
         if not len(judged):
-            return Decay(self.decay_by, np.zeros(diseases))
+            return self.fixed_decay(0, labels)
 
         def judge(rate: float) -> Floats:
             return measure_all(rankings(score(rate), labels.values, labels.eligible))[0, judged, 0]
 
         aucs = np.array(context.threads(judge, rates), dtype=np.float64)
         means = aucs.mean(axis=1)
-        best = np.full(diseases, means.argmax())
+        best = np.full(len(positives), means.argmax())
         if self.decay_per_disease:
             best[judged] = aucs.argmax(axis=0)
         label = f"Decay by {self.decay_by}"
@@ -78,6 +80,11 @@ class Learning(Decaying):
             return features, labels
         rows = balanced_rows(labels.values, self.balance, context)
         return features.take(rows), labels.take(rows)
+
+
+def of_diseases(labels: Labels, diseases: Ints) -> Labels:
+    columns = {name: getattr(labels, name).take(diseases, axis=1) for name in ("values", "eligible", "present")}
+    return evolve(labels, diseases=tuple(labels.diseases[disease] for disease in diseases), **columns)
 
 
 def judging_rows(labels: Labels, context: Context, most: int = _MOST_JUDGED) -> Ints:

@@ -1,15 +1,14 @@
 """What `lr` and `svm` share: everything but the loss."""
 
-from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from attrs import evolve, frozen
 
-from ehrflow_core import Context, Curve, Features, Floats, Form, Ints, Labels, option
-from ehrflow_plugins.predictors.decay import Decay, Learning, inputs
+from ehrflow_core import Context, Curve, Features, Floats, Form, Labels, Matrix, option
+from ehrflow_plugins.predictors.decay import Decay, Learning, inputs, of_diseases
 from ehrflow_plugins.predictors.linear_search import ROUGH, inner_splits, search_penalty
-from ehrflow_plugins.predictors.linear_solver import Design, Linear, Loss, solve
+from ehrflow_plugins.predictors.linear_solver import Design, Linear, Loss, column_scales, solve
 
 _TRIAL_DECAY = 1.0
 
@@ -18,7 +17,11 @@ _TRIAL_DECAY = 1.0
 class FittedLinear:
     model: Linear
     decay: Decay
-    curves: tuple[Curve, ...]
+    penalty_curves: tuple[Curve, ...]
+
+    @property
+    def curves(self) -> tuple[Curve, ...]:
+        return (*self.decay.curves, *self.penalty_curves)
 
     def predict(self, features: Features) -> Floats:
         """Margins, which for logistic regression are log-odds."""
@@ -51,48 +54,48 @@ class LinearPredictor(Learning):
     def _fit(self, features: Features, labels: Labels, context: Context, hold_out: bool) -> tuple[FittedLinear, Floats]:
         features, labels = self.balanced(features, labels, context)
         held_out = np.full(labels.values.shape, np.nan, np.float32)
-        given, weights, intercepts, order, curves = self.c and 1 / self.c, [], [], [], []
+        models, order, curves = [], [], []
         with context.progress.task("Fitting linear models") as advance:
-            decay = self._decay(features, labels, context, advance)
+            how: dict[str, Any] = {"loss": self.loss, "advance": advance}
+            decay = self._decay(features, labels, context, how)
             for rate, diseases in decay.groups():
-                matrix, part = inputs(features, decay.by, rate), _of_diseases(labels, diseases)
-                penalty, start = given, None
+                (matrix, scales), part = self._columns(features, rate), of_diseases(labels, diseases)
+                penalty, start = self.c and 1 / self.c, None
                 if not penalty or hold_out:
-                    search = search_penalty(matrix, part, context, loss=self.loss, only=given, advance=advance)
+                    search = search_penalty(matrix, part, context, scales=scales, only=penalty, **how)
                     held_out[:, diseases] = search.held_out
                     if not penalty:
                         penalty, start = search.penalty, search.start
                         curves.append(search.curve)
-                outcomes = part.values, part.eligible
-                model = solve(
-                    Design.of(matrix), *outcomes, penalty, context, loss=self.loss, start=start, advance=advance
-                )
-                weights.append(model.weights)
-                intercepts.append(model.intercepts)
+                design = Design.of(matrix, scales)
+                models.append(solve(design, part.values, part.eligible, penalty, context, start=start, **how))
                 order.append(diseases)
         places = np.argsort(np.concatenate(order))
-        model = Linear(np.hstack(weights).take(places, axis=1), np.concatenate(intercepts)[places])
-        return FittedLinear(model, Decay(decay.by, decay.rates), (*decay.curves, *curves[:1])), held_out
+        weights = np.hstack([model.weights for model in models]).take(places, axis=1)
+        intercepts = np.concatenate([model.intercepts for model in models])[places]
+        return FittedLinear(Linear(weights, intercepts), decay, tuple(curves[:1])), held_out
 
-    def _decay(self, features: Features, labels: Labels, context: Context, advance: Callable[[int], None]) -> Decay:
+    def _decay(self, features: Features, labels: Labels, context: Context, how: dict[str, Any]) -> Decay:
         if features.sequences is None or self.decay is not None:
-            return Decay(self.decay_by, np.full(len(labels.diseases), self.decay or 0.0, np.float64))
-        trial = inputs(features, self.decay_by, _TRIAL_DECAY)
-        penalty = (
-            1 / self.c if self.c else search_penalty(trial, labels, context, loss=self.loss, advance=advance).penalty
-        )
+            return self.fixed_decay(self.decay or 0, labels)
+        trial, scales = self._columns(features, _TRIAL_DECAY)
+        penalty = 1 / self.c if self.c else search_penalty(trial, labels, context, scales=scales, **how).penalty
         fitted, scored = inner_splits(labels, context)[0]
-        outcomes = labels.values[fitted], labels.eligible[fitted]
+        outcomes, alone = (labels.values[fitted], labels.eligible[fitted]), evolve(context, jobs=1)
 
         def score(rate: float) -> Floats:
-            matrix = inputs(features, self.decay_by, rate)
-            design, alone = Design.of(matrix[fitted]), evolve(context, jobs=1)
-            model = solve(design, *outcomes, penalty, alone, loss=self.loss, tolerance=ROUGH, advance=advance)
+            matrix, scales = self._columns(features, rate)
+            model = solve(Design.of(matrix[fitted], scales), *outcomes, penalty, alone, tolerance=ROUGH, **how)
             return model.margins(matrix[scored])
 
         return self.choose_decay(score, labels.take(scored), context)
 
-
-def _of_diseases(labels: Labels, diseases: Ints) -> Labels:
-    columns = {name: getattr(labels, name).take(diseases, axis=1) for name in ("values", "eligible", "present")}
-    return evolve(labels, diseases=tuple(labels.diseases[disease] for disease in diseases), **columns)
+    def _columns(self, features: Features, rate: float) -> tuple[Matrix, Floats]:
+        """The matrix to learn from, and its columns' scales."""
+        matrix = inputs(features, self.decay_by, rate)
+        scales = column_scales(matrix)
+        if features.vectors is not None:
+            # An event seen only long ago has small values because it has faded, not because its unit is small.
+            events = scales[: len(features.vectors.keys)]
+            np.maximum(events, 1, out=events)
+        return matrix, scales

@@ -36,11 +36,12 @@ def search_penalty(
     context: Context,
     *,
     loss: Loss = LOGISTIC,
+    scales: Floats | None = None,
     only: float | None = None,
     advance: Callable[[int], None] = lambda steps: None,
 ) -> Search:
     """Weaken one penalty for all diseases until the held-out loss stops falling; or just score the `only` one."""
-    scales, splits = column_scales(matrix), inner_splits(labels, context)
+    scales, splits = column_scales(matrix) if scales is None else scales, inner_splits(labels, context)
     designs = [Design.of(matrix[fitted], scales) for fitted, _ in splits]
     penalties = [only] if only else _strongest(designs[0], labels, loss) / _FACTOR ** np.arange(_MOST_PENALTIES)
     starts: list[Linear | None] = [None] * len(splits)
