@@ -1,0 +1,72 @@
+"""PyHealth's side of `next_visit`, run in its own environment: a multi-label network with early stopping."""
+
+import sys
+
+import numpy as np
+import polars as pl
+from pyhealth.datasets import MIMIC3Dataset, get_dataloader
+from pyhealth.models import MLP
+from pyhealth.tasks import BaseTask
+from pyhealth.trainer import Trainer
+
+CODES = {"diagnoses_icd": "icd9_code", "procedures_icd": "icd9_code", "prescriptions": "drug", "labevents": "itemid"}
+
+
+class NextVisit(BaseTask):
+    task_name = "next_visit"
+    input_schema = dict.fromkeys(CODES, "multi_hot")
+    output_schema = {"diseases": "multilabel"}  # noqa: RUF012
+
+    def __init__(self, cases):
+        super().__init__()
+        self.cases = cases
+
+    def pre_filter(self, df):
+        return df.filter(pl.col("patient_id").is_in(list(self.cases)))
+
+    def __call__(self, patient):
+        cutoff, diseases = self.cases[patient.patient_id]
+        sample = {"patient_id": patient.patient_id, "diseases": diseases}
+        for table, column in CODES.items():
+            events = patient.get_events(table, end=cutoff, return_df=True)
+            if table == "labevents":
+                events = events.filter(pl.col("labevents/flag") == "abnormal")
+            sample[table] = events[f"{table}/{column}"].drop_nulls().unique().to_list()
+        return [sample]
+
+
+def main(data, pairs_path, out, cache, cores):
+    pairs = pl.read_parquet(pairs_path)
+    cases = pairs.group_by("patient_id").agg(pl.first("cutoff", "fold"), pl.col("disease").filter(pl.col("label") == 1))
+    dataset = MIMIC3Dataset(root=data, tables=list(CODES), cache_dir=cache, num_workers=int(cores))
+    samples = dataset.set_task(NextVisit({patient: (cutoff, got) for patient, cutoff, _, got in cases.rows()}))
+    diseases = list(samples.output_processors["diseases"].label_vocab)
+
+    def loader(patients, shuffle=False):
+        rows = [row for patient in patients for row in samples.patient_to_index[patient]]
+        return get_dataloader(samples.subset(rows), batch_size=64, shuffle=shuffle)
+
+    scores = []
+    for fold in cases["fold"].unique():
+        training = cases.filter(pl.col("fold") != fold)["patient_id"].sort().shuffle(0).to_list()
+        trainer = Trainer(model=MLP(dataset=samples), metrics=["hamming_loss"], enable_logging=False)
+        aside = len(training) // 10
+        stopping = {"epochs": 50, "monitor": "loss", "monitor_criterion": "min", "patience": 3}
+        trainer.train(loader(training[aside:], shuffle=True), loader(training[:aside]), **stopping)
+        _, risks, _, patients = trainer.inference(
+            loader(cases.filter(fold=fold)["patient_id"]), return_patient_ids=True
+        )
+        scores.append(
+            pl.DataFrame(
+                {
+                    "patient_id": np.repeat(patients, len(diseases)),
+                    "disease": diseases * len(patients),
+                    "score": risks.ravel(),
+                }
+            )
+        )
+    pairs.drop("score").join(pl.concat(scores), on=["patient_id", "disease"]).write_parquet(out)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
