@@ -34,11 +34,16 @@ def _against_medspacy(scale: float) -> Row:
     job.write_text(json.dumps({"terms": terms["term"].to_list(), "texts": texts.to_list()}))
     script = Path(__file__).with_name("tagging_medspacy.py")
     answer = json.loads(time_process(peer_python("medspacy", ["medspacy"]), script, job)[0].splitlines()[-1])
-    tags = (quality.negex_tags(sentences, pooled=True), pl.DataFrame(answer["tags"], ["row", "concept", "status"], orient="row"))
+    tags = (
+        quality.negex_tags(sentences, pooled=True),
+        pl.DataFrame(answer["tags"], ["row", "concept", "status"], orient="row"),
+    )
     truth = sentences["negated"].to_numpy()
     f1 = [quality.Agreement.of(truth, quality.found_negated(sentences, found)).f1 for found in tags]
     work = f"Tag {texts.str.len_chars().sum():,} characters"
-    return Row(work, ours, "medspaCy", Cost(answer["wall"], answer["cpu"]), f"negation F1 {f1[0]:.3f} against {f1[1]:.3f}")
+    return Row(
+        work, ours, "medspaCy", Cost(answer["wall"], answer["cpu"]), f"negation F1 {f1[0]:.3f} against {f1[1]:.3f}"
+    )
 
 
 def _long_notes(scale: float) -> list[Row]:
@@ -72,7 +77,9 @@ def _against_scikit_learn(scale: float) -> Row:
     (our_weights, our_cost), (peer_weights, peer_cost) = time_call(ours), time_call(peer)
     scores = [lda.perplexity(held_out, weights, np.random.default_rng(0)) for weights in (our_weights, peer_weights)]
     work = f"Learn and apply {_TOPICS} topics, {training.shape[0]:,} synthetic notes"
-    return Row(work, our_cost, "scikit-learn", peer_cost, f"held-out perplexity {scores[0]:.0f} against {scores[1]:.0f}")
+    return Row(
+        work, our_cost, "scikit-learn", peer_cost, f"held-out perplexity {scores[0]:.0f} against {scores[1]:.0f}"
+    )
 
 
 def _notes_with_topics(count: int, tags: int = 5000, mentions: int = 25) -> Matrix:

@@ -32,7 +32,9 @@ class Agreement:
         return 2 * self.precision * self.recall / (self.precision + self.recall)
 
     def __str__(self) -> str:
-        return f"precision {self.precision:.3f}, recall {self.recall:.3f}, F1 {self.f1:.3f} ({self.positives} positives)"
+        return (
+            f"precision {self.precision:.3f}, recall {self.recall:.3f}, F1 {self.f1:.3f} ({self.positives} positives)"
+        )
 
 
 def negex_sentences(samples: Path) -> pl.DataFrame:
@@ -48,7 +50,9 @@ def mts_sections(samples: Path) -> pl.DataFrame:
     """text, without its header; family, if that header is FAM/SOCHX; and whether it is in the training set."""
     return pl.concat(
         pl.read_csv(path, infer_schema=False).select(
-            text="section_text", family=pl.col("section_header") == "FAM/SOCHX", training=pl.lit("Training" in path.name)
+            text="section_text",
+            family=pl.col("section_header") == "FAM/SOCHX",
+            training=pl.lit("Training" in path.name),
         )
         for path in sorted((samples / "mts-dialog").glob("*.csv"))
     )

@@ -12,6 +12,7 @@ from ehrflow_plugins.notes.tagger import Tagger
 TERMS = [
     *["fever", "cough", "rash", "pain", "chest pain", "asthma", "diabetes", "stroke", "pneumonia"],
     *["migraine without aura", "Ménière's disease", "E. coli", "non-Hodgkin lymphoma", "type 2 diabetes"],
+    *["change in vision", "smoke"],
 ]
 TAGGER = Tagger(Lexicon.of(pl.DataFrame({"concept": TERMS, "term": TERMS})))
 SIGNS = {"present": "+", "negated": "-", "family": "~"}
@@ -40,6 +41,8 @@ EXAMPLES = {
         ("Denies fever, chills, sweats, nausea, weight loss, trouble sleeping, itching, or rash", "-fever -rash"),
         ("She doesn't have asthma.", "-asthma"),
         ("ROS: negative for fever; positive for cough.", "-fever +cough"),
+        ("Does not smoke. No reports of fever.", "-smoke -fever"),
+        ("No focal opacity on either of the two frontal views to suggest pneumonia.", "-pneumonia"),
         ("Skin: negative rash", "-rash"),
         ("(-) fever, (+) cough", "-fever +cough"),
         ("No temperature above 38.5 or cough", "-cough"),
@@ -56,6 +59,8 @@ EXAMPLES = {
     "false cues": [
         ("No increase in pain.", "+pain"),
         ("No significant change in her cough.", "+cough"),
+        ("No fever, no increase in pain; denies worsening of cough.", "-fever +pain +cough"),
+        ("No change in vision or fever.", "-change in vision -fever"),
         ("Not only fever but cough.", "+fever +cough"),
         ("Pneumonia cannot be ruled out.", "+pneumonia"),
         ("Admitted to rule out stroke.", "+stroke"),
@@ -76,7 +81,7 @@ EXAMPLES = {
         ("Diabetes (no insulin), asthma", "+diabetes +asthma"),
         ("No pain (at rest) or fever", "-pain -fever"),
         ("No pain with walking, cough or fever", "-pain -cough -fever"),
-        ("no ride home so far today the social work team looking into options cough", "+cough"),
+        ("no ride home today social work team looking into other transport options cough", "+cough"),
     ],
     "family": [
         ("Mother had diabetes and a stroke. Asthma since May.", "~diabetes ~stroke +asthma"),
@@ -101,7 +106,9 @@ EXAMPLES = {
         ("Denies: fever. Cough since May.", "-fever +cough"),
     ],
 }
-CASES = [pytest.param(*example, id=f"{kind} {n}") for kind, group in EXAMPLES.items() for n, example in enumerate(group)]
+CASES = [
+    pytest.param(*example, id=f"{kind} {n}") for kind, group in EXAMPLES.items() for n, example in enumerate(group)
+]
 
 
 @pytest.mark.parametrize(("text", "tags"), CASES)
@@ -134,7 +141,9 @@ def test_matches_are_the_longest_from_the_left(words):
 
 
 def test_negation_ends_in_a_long_note_without_punctuation():
-    found = TAGGER.tag(pl.Series(["", "no fever " + "walks to the shop then home with cough " * 40_000, "rash"]), Context())
+    found = TAGGER.tag(
+        pl.Series(["", "no fever " + "walks to the shop then home with cough " * 40_000, "rash"]), Context()
+    )
     assert dict(found["status"].value_counts().iter_rows()) == {"negated": 1, "present": 40_001}
     assert found["row"][-1] == 2
 

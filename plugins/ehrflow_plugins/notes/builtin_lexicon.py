@@ -44,7 +44,9 @@ def _icd_names() -> pl.DataFrame:
         billable_titles(system, "diagnosis").filter(~pl.col("code").str.contains(skipped)).select("title")
         for system, skipped in _NOT_DISEASES.items()
     )
-    name = pl.col("title").str.to_lowercase().str.replace_all(_FILLER, "").str.replace_all(r"\s+", " ").str.strip_chars()
+    name = (
+        pl.col("title").str.to_lowercase().str.replace_all(_FILLER, "").str.replace_all(r"\s+", " ").str.strip_chars()
+    )
     words = pl.col("concept").str.count_matches(" ") + 1
     return (
         titles.select(concept=name)

@@ -13,7 +13,8 @@ class Role(Enum):
     AFTER = auto()  # governs the concept that it follows; the whole list, if its verb is plural
     EITHER_SIDE = auto()  # JUST_BEFORE where a concept comes next, and otherwise AFTER
     ANSWER = auto()  # AFTER, if it closes its clause, as on a form; otherwise BEFORE
-    FALSE = auto()  # looks like a cue and is none
+    FALSE = auto()  # looks like a cue and is none; it also acts as an ASIDE
+    LINK = auto()  # carries a scope on, as a comma does
     END = auto()  # closes any scope
     PATIENT = auto()  # closes any scope, and holds even within a family history section
     ASIDE = auto()  # suspends a scope until the list goes on
@@ -28,7 +29,7 @@ _SHOW = "show|shows|showed|shown|reveal|revealed|demonstrate|demonstrated|identi
 _HAVE = (
     "have|has|had|having|experience|experienced|experiencing|develop|developed|exhibit|exhibited|exhibiting|display|"
     "report|reported|reporting|endorse|endorsed|describe|note|noted|notice|noticed|recall|feel|felt|appreciate|"
-    "sustain|sustained|suffer|suffered|require|required|use|used|manifest|produce|cause|elicit|get|give|carry|mention|represent|contain"
+    "sustain|sustained|suffer|suffered|require|required|use|used|manifest|produce|cause|elicit|get|drink|smoke|support|favor|meet|give|carry|mention|represent|contain"
 )
 _SEEN = (
     "seen|present|identified|noted|found|detected|observed|appreciated|appreciable|evident|visualized|visualised|"
@@ -42,7 +43,7 @@ _EVIDENCE = "evidence|sign|signs|suggestion|concern|suspicion|indication|indicat
 NEGATION = {
     Role.BEFORE: f"""
         {{no|without|w o|neither|nor|never|nil}}
-        {{{_DENY}}} [:|any :|the following :|symptoms of :]
+        {{{_DENY}}} [:|any :|the following :|any of the following :|the following symptoms :|symptoms of :]
         {{{_DENY}}} [that] {{he|she|they}} {{has|had|have|is|was}}
         {{{_DENY}}} to have
         {{no|without|not}} [any] [history|hx|evidence|signs|symptoms] of :
@@ -50,12 +51,15 @@ NEGATION = {
         {{unremarkable|nonrevealing|unrevealing|noncontributory|non contributory}} for [:]
         {{absence|lack|resolution|free|clear|devoid|denial|exclusion}} of
         free from
+        {{low|very low|little}} [clinical] {{suspicion|probability|likelihood|evidence|concern}} {{of|for}}
+        {{unlikely|not likely}} to {{be|have|represent}}
+        negative [stress|exercise|blood|urine] {{test|tests|study|workup|work up|evaluation|scan|screen|ct|biopsy|history}} for
         pertinent negatives [:|include|are]
         {{ruled|rules}} {{out|him out|her out|the patient out}} for
         {{rules out|excludes|argues against|argue against|evidence against}}
         {{not|never}} [currently|recently|previously|ever|yet|really|been|actually|clearly] {{{_HAVE}|{_SHOW}}}
         {{not|never}} [been|be] {{diagnosed|associated|accompanied|consistent|compatible|presenting|troubled|bothered}} {{with|by}}
-        {{not|never}} [been] {{complain|complained|complaining|aware|suggestive|indicative|diagnostic|suspicious}} {{of|for}}
+        {{not|never}} [been|be] {{complain|complained|complaining|aware|suggestive|indicative|diagnostic|suspicious|typical|characteristic|concerning|significant|positive}} {{of|for}}
         {{not|never}} {{suffer|suffered|suffering}} from
         {{not|never}} {{admit|admitted}} to
         not {{appear|appears|seem|seems|known|found|felt|thought|noted|believed|reported}} to {{have|be|represent|be in|be having}}
@@ -71,22 +75,23 @@ NEGATION = {
         no longer [has|have|having|reports|complains of]
     """,
     Role.JUST_BEFORE: """
-        non
+        {non|none|doubt}
         not [been|be] [a|an|in|in acute|on|due to|currently|really|very|too|overly|particularly|terribly|acutely|significantly]
-        doubt
     """,
     Role.EITHER_SIDE: """
         [:] {negative|neg|absent|resolved|ruled out|excluded}
+        : none
     """,
     Role.AFTER: f"""
         not [been|be|well|clearly|definitely|currently] {{present|seen|identified|found|detected|observed|appreciated}}
         not [been|be] {{evident|visualized|visualised|visible|elicited|heard|palpated|palpable|apparent|recurred}}
         {{is|are|was|were}} {{not|never}} {{{_SEEN}}}
+        {{cannot|can not|could not}} be {{{_SEEN}}}
         no longer {{{_SEEN}|a problem|an issue}}
         {{is|are|was|were}} [also|all|both] denied
         , [now|since|which has|which has since|which|which have|which was] {{resolved|ruled out}}
         {{unlikely|not likely|free|gone|disappeared|subsided|abated|went away|none seen|none noted}}
-        : {{none|not present|not seen|not detected|not identified|nil}}
+        : {{not present|not seen|not detected|not identified|nil}}
     """,
     Role.ANSWER: f"""
         {{:|?}} [patient|he|she] {{no|never|{_DENY}}}
@@ -108,9 +113,15 @@ NEGATION = {
         not {{have|had|show|shown}} [any] [{_DEGREE}] {{{_CHANGE}}}
         {{gram|coagulase|coag|rh|false|triple|culture|receptor|her2|er|pr}} {{negative|neg}}
         free {{air|fluid|wall|water|t4|t3|text|flap|gas|intraperitoneal}}
-        {{suspicious|concerning|worrisome|diagnostic|{_EVIDENCE}}} for
+        [:] {{negative pressure|none of}}
+        {{increase|change|changes|improvement|worsening|progression}} {{in|of}}
+    """,
+    Role.LINK: f"""
+        {{suspicious|concerning|worrisome|diagnostic|suggestive|indicative|{_EVIDENCE}}} {{for|of}}
         {{consistent|compatible|associated|problems|problem|trouble|difficulty|difficulties|issues}} with
-        : {{negative pressure|none of}}
+        {{to suggest|to indicate|to support|suggesting|including|such as|specifically|namely|as well as}}
+        {{reports|report|history|episodes|complaints|symptoms}} of
+        {{having|ever}} had
     """,
     Role.END: """
         {but|however|although|though|yet|except|apart from|aside from|other than|with the exception of|besides|despite|whereas|while}
@@ -119,7 +130,7 @@ NEGATION = {
         {due to|secondary to|related to|attributed to|caused by|in the setting of|in spite of|as a result of}
         {cause|causes|source|etiology|reason|origin|explanation|treatment|therapy} {of|for}
         {positive for|pos for|significant for|notable for|remarkable for|presence of}
-        {he|she|they|we|i|patient|pt|there}
+        {he|she|they|we|patient|pt|there}
         {has|had|does|did|will|reports|states|notes|complains|complained|complaining|c o|endorses|endorsed|admits}
         {presents|presented|presenting|admitted|developed|underwent|continues|continued|remains|diagnosed}
         {shows|showed|showing|reveals|revealed|demonstrates|demonstrated|found to have}

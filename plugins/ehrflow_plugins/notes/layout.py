@@ -1,6 +1,7 @@
 """Where sentences, lines and sections begin."""
 
 from functools import cached_property
+from string import ascii_lowercase
 
 import numpy as np
 from attrs import frozen
@@ -57,7 +58,7 @@ class Layout:
     def stops(self) -> Bools:
         """The marks that close a sentence."""
         words = self.words
-        letter = (words.text.str.len_bytes() == 1).to_numpy() & words.among("abcdefghijklmnopqrstuvwxyz")
+        letter = words.among(ascii_lowercase)
         dot = words.among(["."])
         # In "e.g." and "b.i.d.", a dot follows a lone letter and is two words from another such dot.
         dotted = dot & np.roll(letter, 1)

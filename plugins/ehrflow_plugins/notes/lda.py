@@ -16,7 +16,7 @@ _TOPIC_PRIOR = 0.01  # in mentions, for each tag of each topic
 _UPDATES = 12
 _BATCH_NOTES = 2048
 _PART_NOTES = 512
-_MOST_PASSES = 30
+_MOST_PASSES = 20
 _MOST_STEPS = 200
 _BLOCK_CELLS = 250_000
 _NEGLIGIBLE = 0.01  # of a note's leading topic
@@ -81,11 +81,18 @@ def _weights(mentions: Floats) -> Floats:
 
 def _starting_point(notes: Matrix, topics: int, rng: np.random.Generator) -> Floats:
     """Each topic begins as one tag and the company it keeps, so that none is wasted on a copy of another."""
-    totals = notes.sum(axis=0).astype(np.float64) + _TOPIC_PRIOR
-    anchors = rng.choice(len(totals), topics, replace=False, p=totals / totals.sum())
-    company = (notes.T @ notes[:, anchors]).toarray() + _TOPIC_PRIOR
+    by_note = (notes > 0).astype(np.float32)
+    by_tag = by_note.T.tocsr()
+    totals = np.diff(by_tag.indptr) + _TOPIC_PRIOR
+    company, chances = np.empty((len(totals), topics)), totals / totals.sum()
+    for topic in range(topics):
+        anchor = rng.choice(len(totals), p=chances)
+        company[:, topic] = (by_tag[[anchor]] @ by_note).toarray()[0] + _TOPIC_PRIOR
+        # A tag that mostly comes with this anchor is a poor anchor for another topic.
+        chances = chances * (1 - company[:, topic] / totals) ** 2 + 1e-12
+        chances /= chances.sum()
     # Cubing the lift favours the tags that are particular to the anchor over those that are common everywhere.
-    mentions = (company / totals[:, None] / company.sum(axis=0)) ** 3
+    mentions = (company / company.sum(axis=0)) ** 3
     mentions *= (totals / mentions.sum(axis=1))[:, None]
     start: Floats = mentions.astype(np.float32)
     return start

@@ -11,12 +11,7 @@ from ehrflow_plugins.notes.builtin_lexicon import builtin_lexicon
 from ehrflow_plugins.notes.lexicon import Lexicon
 
 # Ontologies list ALL, CAN and WAS as names of diseases, and UMLS has a concept for nearly every word.
-_EVERYDAY_WORDS = """
-    about after age ago aid air all also and any are arm bad bed best big both but can cap care child did due
-    ear eye face far fat fed few fish for gas get had hard has have her him his hit how ice its leg low man map may
-    med men mid mild none nor not off old one our out pan per red rest sad same see set she tab ten than that the
-    then this tip top two use was were who will with yes
-""".split()
+_EVERYDAY_WORDS = ["about", "after", "age", "ago", "aid", "air", "all", "also", "and", "any", "are", "arm", "bad", "bed", "best", "big", "both", "but", "can", "cap", "care", "child", "did", "due", "ear", "eye", "face", "far", "fat", "fed", "few", "fish", "for", "gas", "get", "had", "hard", "has", "have", "her", "him", "his", "hit", "how", "ice", "its", "leg", "low", "man", "map", "may", "med", "men", "mid", "mild", "none", "nor", "not", "off", "old", "one", "our", "out", "pan", "per", "red", "rest", "sad", "same", "see", "set", "she", "tab", "ten", "than", "that", "the", "then", "this", "tip", "top", "two", "use", "was", "were", "who", "will", "with", "yes"]
 _LONGEST_TERM_BYTES = 120
 
 
@@ -36,7 +31,9 @@ def read_lexicon(path: Path | None) -> Lexicon:
         table = _read_table(path)
     lexicon = Lexicon.of(table)
     if not lexicon.terms:
-        raise DataError(f"The lexicon {path} holds no usable term. Check the file, or leave it out for the built-in one.")
+        raise DataError(
+            f"The lexicon {path} holds no usable term. Check the file, or leave it out for the built-in one."
+        )
     return lexicon
 
 
@@ -79,7 +76,13 @@ def _read_mrconso(path: Path) -> pl.DataFrame:
     try:
         rows = (
             pl.scan_csv(
-                path, has_header=False, separator="|", quote_char=None, infer_schema=False, encoding="utf8-lossy", glob=False
+                path,
+                has_header=False,
+                separator="|",
+                quote_char=None,
+                infer_schema=False,
+                encoding="utf8-lossy",
+                glob=False,
             )
             .filter(language == "ENG", suppressed == "N", term.str.len_bytes() <= _LONGEST_TERM_BYTES)
             .select(concept=concept, term=term, preferred=(status == "P") & (form == "PF") & (preferred == "Y"))

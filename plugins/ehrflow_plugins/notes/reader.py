@@ -10,7 +10,7 @@ from attrs import frozen
 from ehrflow_core import Context, DataError
 from ehrflow_core.records import CODES, EVENTS
 from ehrflow_plugins.notes.lexicon import Lexicon
-from ehrflow_plugins.notes.repeats import similarity, signatures
+from ehrflow_plugins.notes.repeats import signatures, similarity
 from ehrflow_plugins.notes.tagger import Tagger, chunks
 from ehrflow_plugins.notes.words import Words
 

@@ -19,15 +19,30 @@ class Reach:
     backward_lists: bool  # whether an AFTER cue governs a list even without a plural verb
 
 
+def _beside_mentions(cues: Cues, layout: Layout) -> Cues:
+    """Settle which of a cue and a mention owns the words that they share."""
+    found, mentions = cues.matches, layout.mentions
+    # The words of "migraine without aura" are no cue, but a term such as "no fever" still opens a list.
+    within = layout.in_mention[found.starts] & layout.in_mention[found.stops - 1]
+    opens_list = cues.are(Role.BEFORE) & (~layout.inside_mention | layout.words.among(["no"]))[found.starts]
+
+    # Where "change in vision" is a term, "no change" is no false cue; and "not smoke" negates its own last word.
+    last_mention = np.append(mentions.starts, 0)[np.searchsorted(mentions.stops, found.stops)]
+    runs_into = layout.in_mention[found.stops - 1] & (last_mention > found.starts)
+    denies = cues.are(Role.FALSE) & layout.words.among(["no", "not", "without"])[found.starts]
+    denies &= runs_into & layout.inside_mention[found.stops]
+    shortened = denies | runs_into & cues.are(Role.BEFORE, Role.JUST_BEFORE)
+
+    settled = Matches(found.phrases, found.starts, np.where(shortened, last_mention, found.stops))
+    kept = ~within | opens_list
+    return Cues(settled.where(kept), np.where(denies, Role.BEFORE.value, cues.roles)[kept])
+
+
 class Scopes:
     """The cues of one kind in a batch. Each question is answered for all of the layout's mentions."""
 
     def __init__(self, layout: Layout, cues: Cues, reach: Reach) -> None:
-        found = cues.matches
-        # The words of "migraine without aura" are no cue, but a term such as "no fever" still opens a list.
-        within = layout.in_mention[found.stops - 1] & layout.in_mention[found.starts]
-        kept = ~within | cues.are(Role.BEFORE) & (~layout.inside_mention | layout.words.among(["no"]))[found.starts]
-        self._cues = Cues(found.where(kept), cues.roles[kept])
+        self._cues = _beside_mentions(cues, layout)
         self._layout, self._reach, self._length = layout, reach, len(layout.words)
         self._starts, self._stops = layout.mentions.starts, layout.mentions.stops
 
@@ -64,7 +79,8 @@ class Scopes:
     def _in_list(self) -> Bools:
         layout, starts = self._layout, self._starts
         cue = self._last_word(self._before)
-        items = latest(layout.list_marks | marks(self._before.stops - 1, self._length))
+        anchors = np.concatenate([self._before.stops, self._cues.of(Role.LINK).stops]) - 1
+        items = latest(layout.list_marks | marks(anchors, self._length))
         # A mention counts as one word, however long its term.
         counted = np.cumsum(~layout.inside_mention, dtype=np.int32)
         too_far = counted - counted[items] > self._reach.forward + 1
@@ -75,7 +91,7 @@ class Scopes:
         bracket = brackets[np.searchsorted(brackets, cue)]
         unbroken &= (bracket > starts) | ~layout.words.among(")")[bracket]
 
-        aside = latest(self._first_words(Role.ASIDE))[starts] > items[starts]
+        aside = latest(self._first_words(Role.ASIDE, Role.FALSE))[starts - 1] > items[starts]
         subject = self._first_words(Role.AFFIRMS)[self._stops] & layout.words.among([",", "and"])[starts - 1]
         governed: Bools = (cue >= 0) & unbroken & ~aside & ~subject
         return governed

@@ -60,10 +60,14 @@ class Words:
         distinct = self.text.unique()
         return distinct, self.text.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.intp)
 
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {word: place for place, word in enumerate(self._distinct[0].to_list())}
+
     def among(self, wanted: Collection[str]) -> Bools:
-        distinct, places = self._distinct
-        found: Bools = distinct.is_in(list(wanted)).to_numpy()[places]
-        return found
+        chosen = np.zeros(len(self._places), dtype=bool)
+        chosen[[self._places[word] for word in wanted if word in self._places]] = True
+        return chosen.take(self._distinct[1])
 
     def numbered(self, vocabulary: pl.Enum) -> Ints:
         """Each word's place in the vocabulary, counted from 1; 0 for a word that is not there."""
