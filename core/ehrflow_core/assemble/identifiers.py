@@ -1,6 +1,7 @@
 """From identifiers to row numbers, without a string or a hash table for each event."""
 
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,7 @@ class Index:
     """Distinct identifiers, looked up as text or as integers."""
 
     def __init__(self, identifiers: pl.Series) -> None:
-        self._identifiers = identifiers
+        self._identifiers = identifiers.rechunk()
 
     def find(self, wanted: pl.Series) -> Ints:
         """Each one's position; `ABSENT` for a null and `UNKNOWN` for a stranger."""
@@ -28,13 +29,20 @@ class Index:
             numbers, positions = self._numbers
             found = look_up(numbers, positions, values.cast(pl.Int64).fill_null(0).to_numpy())
         else:
-            members = values.cast(pl.String).cast(self._enum, strict=False)
-            found = members.to_physical().cast(pl.Int32).fill_null(UNKNOWN).to_numpy()
+            seed, hashes, positions = self._hashes
+            values = values.cast(pl.String)
+            found = look_up(hashes, positions, values.hash(seed).to_numpy())
+            candidates = self._identifiers.gather(pl.Series(found).replace(UNKNOWN, None))
+            found[candidates.ne_missing(values).to_numpy()] = UNKNOWN
         return np.where(values.is_null().to_numpy(), np.int32(ABSENT), found), lengths.to_numpy()
 
     @cached_property
-    def _enum(self) -> pl.Enum:
-        return pl.Enum(self._identifiers)
+    def _hashes(self) -> tuple[int, Ints, Ints]:
+        """A join, or a cast to an Enum, would build its table anew for every batch."""
+        seed = next(seed for seed in count() if self._identifiers.hash(seed).n_unique() == len(self._identifiers))
+        hashes = self._identifiers.hash(seed).to_numpy()
+        positions = np.argsort(hashes).astype(np.int32)
+        return seed, hashes[positions], positions
 
     @cached_property
     def _numbers(self) -> tuple[Ints, Ints]:
@@ -71,5 +79,7 @@ class EncounterIndex:
 def look_up(sorted_keys: Ints, values: Ints, wanted: Ints) -> Ints:
     if not len(sorted_keys):
         return np.full(len(wanted), UNKNOWN, dtype=np.int32)
-    places = np.searchsorted(sorted_keys, wanted).clip(max=len(sorted_keys) - 1)
+    order = np.argsort(wanted)  # Searching in order spares most cache misses.
+    places = np.empty_like(order)
+    places[order] = np.searchsorted(sorted_keys, wanted[order]).clip(max=len(sorted_keys) - 1)
     return np.where(sorted_keys[places] == wanted, values[places], np.int32(UNKNOWN))

@@ -26,17 +26,21 @@ def order_by(groups: Ints, keys: Iterable[Callable[[Ints], Ints]]) -> Ints:
             position_bits = len(tied).bit_length()
             bits = min(remaining, 63 - position_bits - int(groups[-1]).bit_length())
             remaining -= bits
-            packed = (groups << bits | values >> remaining) << position_bits | np.arange(len(tied))
-            packed.sort()
-            moved = packed & ((1 << position_bits) - 1)
-            order[tied] = rows.take(moved)
+            packed = groups << bits | values >> remaining
+            if remaining:
+                values &= (1 << remaining) - 1
+            if (packed[1:] < packed[:-1]).any():
+                packed <<= position_bits
+                packed |= np.arange(len(tied))
+                packed.sort()
+                moved = packed & ((1 << position_bits) - 1)
+                packed >>= position_bits
+                order[tied] = rows = rows.take(moved)
+                values = values.take(moved) if remaining else values
 
-            packed >>= position_bits
             opens = np.ones(len(tied) + 1, dtype=bool)
             np.not_equal(packed[1:], packed[:-1], out=opens[1:-1])
             still = np.flatnonzero(~(opens[:-1] & opens[1:]))
-            tied, moved, groups = tied.take(still), moved.take(still), np.cumsum(opens.take(still))
-            rows = rows.take(moved)
-            if remaining:
-                values = values.take(moved) & ((1 << remaining) - 1)
+            tied, rows, groups = tied.take(still), rows.take(still), np.cumsum(opens.take(still), dtype=np.int64)
+            values = values.take(still) if remaining else values
     return order

@@ -18,6 +18,7 @@ class Column:
     """A wanted column, found under the first of its names that the table has. If optional and absent, it is null."""
 
     dtype: pl.DataType = pl.String()
+    hint = "string"  # the Arrow type to which a CSV parser may convert clean cells
     large = False  # whether its cells call for small batches
 
     def __init__(self, *names: str, optional: bool = False) -> None:
@@ -53,8 +54,10 @@ class Text(Column):
 
     def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
         text = trimmed(_whole_numbers_as_text(cells) if cells.dtype.is_float() else cells, MISSING)
-        if (long := text.str.len_bytes() > MAX_CELL_BYTES).any():
-            refuse(text, long, f"is longer than the limit of {MAX_CELL_BYTES:,} bytes. Check the file's quotes.")
+        sizes = text.str.len_bytes()
+        refuse(text, sizes > MAX_CELL_BYTES, f"is longer than the limit of {MAX_CELL_BYTES:,} bytes. Check its quotes.")
+        if sizes.sum() != text.str.len_chars().sum():
+            return text.str.normalize("NFC").str.replace_all("\u00a0", " ", literal=True)
         return text
 
 
@@ -96,6 +99,7 @@ class Integer(Column):
     """A whole number of up to 64 bits, such as a numeric identifier."""
 
     dtype = pl.Int64()
+    hint = "int64"
 
     def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
         if cells.dtype.is_integer() or cells.dtype == pl.String:
@@ -112,6 +116,7 @@ class Number(Column):
     """A number, with a decimal point or comma, and perhaps separated thousands."""
 
     dtype = pl.Float64()
+    hint = "double"
     _AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
     def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:

@@ -26,6 +26,7 @@ class Time(Column):
     """A date, which comes as midnight, or a time. A time zone is dropped, leaving the clock time as written."""
 
     dtype = TIME
+    hint = "timestamp[us]"
 
     def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
         if isinstance(cells.dtype, pl.Datetime):

@@ -1,16 +1,16 @@
-"""CSV and its relatives. Arrow parses them, one block at a time, with every cell as text."""
+"""CSV and its relatives. Arrow parses them, one block at a time, as text unless the cells are plainly numbers or times."""
 
 import codecs
 import csv
 import io
 import json
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 from typing import Any
 
 import polars as pl
-from attrs import frozen
+from attrs import Factory, frozen
 
 from ehrflow_core.errors import DataError
 from ehrflow_core.tables.parts import HEADER_SEARCH_ROWS, RawBatches, header_score
@@ -43,6 +43,7 @@ class _Layout:
 class Delimited:
     file: Stored
     bare_quotes: bool = False
+    hints: Mapping[int, str] = Factory(dict)  # by position, an Arrow type to try before falling back to text
 
     @property
     def label(self) -> str:
@@ -54,14 +55,14 @@ class Delimited:
     def batches(self, wanted: Collection[str], positions: Sequence[int], rows: int) -> RawBatches:
         layout = self._layout(wanted)
         quoted = not (self.bare_quotes and layout.delimiter == "\t")
+        parser = _Parser(self.label, layout, quoted, positions, self.hints)
         skip, row, rest = layout.bytes_before_data, layout.rows_before_data + 1, b""
         with closing(self._blocks(_BLOCK_BYTES)) as blocks:
             for block in blocks:
                 start, skip = min(skip, len(block)), max(skip - len(block), 0)
                 end = max((block.rfind(b"\n") + 1) or (block.rfind(b"\r", 0, -1) + 1), start)
                 if end > start:
-                    parser = _Parser(self.label, layout, quoted, row)
-                    cells, rest = parser.parse([rest, memoryview(block)[start:end]], positions)
+                    cells, rest = parser.parse([rest, memoryview(block)[start:end]], row)
                     yield row, cells
                     row += len(cells)
                 rest += block[end:]
@@ -96,7 +97,7 @@ class Delimited:
             head = next(blocks, b"").decode()
         if not head.strip():
             raise DataError(f"{self.label} is empty: it lacks even a header row. Export it again, or remove it.")
-        if "\0" in head[:1000]:
+        if "\0" in head[:10]:
             raise DataError(f"{self.label} is not a text file. Save the table as CSV, Parquet or .xlsx.")
         candidates = []
         for delimiter in _DELIMITERS:
@@ -114,53 +115,62 @@ class _Parser:
     added that gives the last row too many cells, inside quotes or not, and Arrow reports that row's text.
     """
 
-    def __init__(self, label: str, layout: _Layout, quoted: bool, first_row: int) -> None:
-        self._label, self._layout, self._quoted, self._first_row = label, layout, quoted, first_row
+    def __init__(
+        self, label: str, layout: _Layout, quoted: bool, positions: Sequence[int], hints: Mapping[int, str]
+    ) -> None:
+        self._label, self._layout, self._quoted, self._positions, self._hints = label, layout, quoted, positions, hints
         self._trailer = '\x1e"' + layout.delimiter * len(layout.header)
         self._rest = ""
         self._blank: list[int] = []
         self._ragged: Any = None
 
-    def parse(self, lines: list[bytes | memoryview], positions: Sequence[int]) -> tuple[pl.DataFrame, bytes]:
+    def parse(self, lines: list[bytes | memoryview], first_row: int) -> tuple[pl.DataFrame, bytes]:
         import pyarrow as pa
-        from pyarrow import csv as arrow
 
-        data = b"".join([*lines, self._trailer.encode()])
-        names = [str(position) for position in range(len(self._layout.header))]
-        chosen = [names[position] for position in positions]
+        self._rest, self._blank = "", []
         try:
-            table = arrow.read_csv(
-                pa.BufferReader(data),
-                arrow.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-                arrow.ParseOptions(
-                    delimiter=self._layout.delimiter,
-                    quote_char='"' if self._quoted else False,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=self._on_ragged,
-                ),
-                arrow.ConvertOptions(
-                    include_columns=chosen,
-                    column_types=dict.fromkeys(chosen, pa.string()),
-                    check_utf8=False,
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    quoted_strings_can_be_null=len(names) > 1,
-                ),
-            )
+            cells = pl.DataFrame(self._read(b"".join([*lines, self._trailer.encode()])))
         except pa.ArrowInvalid:
-            if self._ragged is None:
+            if self._ragged is not None:
+                raise DataError(
+                    f"{self._label}, row {first_row + self._ragged.number - 1:,}: the header has "
+                    f"{len(self._layout.header)} cells, but this row has {self._ragged.actual_columns}. Put quotes "
+                    f"around any value that contains {self._layout.delimiter!r}, and complete or remove the row."
+                ) from None
+            if not self._hints:
                 raise
-            raise DataError(
-                f"{self._label}, row {self._first_row + self._ragged.number - 1:,}: the row has "
-                f"{self._ragged.actual_columns} cells, but the header has {len(names)}. Put quotes around any value "
-                f"that contains {self._layout.delimiter!r}, and complete or remove the row."
-            ) from None
-        cells = pl.DataFrame(table)
+            self._hints = {}
+            return self.parse(lines, first_row)
         if self._blank:  # Put them back, to keep the row numbers.
             blank = pl.int_range(len(cells) + len(self._blank), eager=True).is_in(self._blank)
             cells = cells.select(pl.all().gather(pl.when(~blank).then((~blank).cum_sum().cast(pl.Int64) - 1)))
         return cells, self._rest.encode()
+
+    def _read(self, data: bytes) -> Any:
+        from pyarrow import BufferReader
+        from pyarrow import csv as arrow
+
+        names = [str(position) for position in range(len(self._layout.header))]
+        types = {names[position]: self._hints.get(position, "string") for position in self._positions}
+        return arrow.read_csv(
+            BufferReader(data),
+            arrow.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+            arrow.ParseOptions(
+                delimiter=self._layout.delimiter,
+                quote_char='"' if self._quoted else False,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=self._on_ragged,
+            ),
+            arrow.ConvertOptions(
+                include_columns=list(types),
+                column_types=types,
+                check_utf8=False,
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=len(names) > 1,
+            ),
+        )
 
     def _on_ragged(self, row: Any) -> str:
         if row.text.endswith(self._trailer):

@@ -10,6 +10,7 @@ import polars as pl
 # The number of the batch's first row, as the user would count it, and its cells.
 RawBatches: TypeAlias = Generator[tuple[int, pl.DataFrame], None, None]
 HEADER_SEARCH_ROWS = 50
+_LONGEST_NAME = 200
 
 
 class Part(Protocol):
@@ -33,6 +34,6 @@ def plain(name: str) -> str:
 
 def header_score(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, int]:
     """Highest for the row that is likeliest to be the header: the most wanted names, else the most cells."""
-    names = {plain(cell) for cell in cells} - {""}
+    names = {plain(cell[:_LONGEST_NAME]) for cell in cells} - {""}
     found = len(names.intersection(wanted))
     return found, 0 if found else len(names)

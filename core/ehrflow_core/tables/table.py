@@ -1,5 +1,6 @@
 """A table, read as typed batches of the wanted columns."""
 
+from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -18,6 +19,7 @@ from ehrflow_core.tallies import Tallies
 
 Item = TypeVar("Item")
 _BATCH_ROWS, _LARGE_BATCH_ROWS = 500_000, 10_000
+_BATCHES_AHEAD = 3
 
 
 @frozen(eq=False)
@@ -61,13 +63,13 @@ class Table:
         """
 
         def cells_of(kind: type) -> Iterator[pl.Series]:
-            for _, _, raw in self._raw(columns, False):
+            for _, _, raw in self._raw(columns, as_text=True):
                 yield from (
                     cells for cells in raw if isinstance(columns[cells.name], kind) and cells.dtype == pl.String
                 )
 
         reading = Reading(self.name, self.settings, self.tallies, cells_of)
-        raw_batches = self._raw(columns, keep_gaps)
+        raw_batches = self._raw(columns, as_text=self.settings.decimal == "comma", mark_written=keep_gaps)
         with (
             closing(_ahead(raw_batches) if self.context.jobs > 1 else raw_batches) as source,
             self.context.progress.task(f"Reading {self.name}") as advance,
@@ -85,7 +87,7 @@ class Table:
                     yield batch
 
     def _raw(
-        self, columns: Mapping[str, Column], mark_written: bool
+        self, columns: Mapping[str, Column], *, as_text: bool, mark_written: bool = False
     ) -> Generator[tuple[Part, int, pl.DataFrame], None, None]:
         wanted = {plain(name) for column in columns.values() for name in column.names}
         rows = _LARGE_BATCH_ROWS if any(column.large for column in columns.values()) else _BATCH_ROWS
@@ -95,6 +97,9 @@ class Table:
             positions = sorted({position for position in found.values() if position is not None})
             if mark_written:
                 positions = list(range(len(header)))
+            if isinstance(part, Delimited) and not as_text:
+                sole = [(at, key) for key, at in found.items() if list(found.values()).count(at) == 1]
+                part = evolve(part, hints={at: columns[key].hint for at, key in sole if at is not None})
             with closing(part.batches(wanted, positions or [0], rows)) as batches:
                 for first_row, cells in batches:
                     raw = {key: cells.to_series(positions.index(at)) for key, at in found.items() if at is not None}
@@ -137,9 +142,9 @@ def _parse(raw: pl.DataFrame, key: str, column: Column, reading: Reading, part: 
 
 
 def _ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
-    """Produce the next item on another thread while this one is being used."""
+    """Produce the next few items on another thread while this one is being used."""
     with closing(items), ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
+        coming = deque(pool.submit(next, items, None) for _ in range(_BATCHES_AHEAD))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(pool.submit(next, items, None))
             yield item
