@@ -127,7 +127,8 @@ def _vote(
         advance(0)
     usual = values.sum(axis=0) / np.maximum(eligible.sum(axis=0), 1)
     positive, total = np.hsplit(sums, 2)
-    return (positive + _PRIOR_WEIGHT * usual) / (total + _PRIOR_WEIGHT)
+    shares: Floats = (positive + _PRIOR_WEIGHT * usual) / (total + _PRIOR_WEIGHT)
+    return shares
 
 
 @hookimpl

@@ -54,7 +54,8 @@ class Decaying:
             return self.fixed_decay(0, labels)
 
         def judge(rate: float) -> Floats:
-            return measure_all(rankings(score(rate), labels.values, labels.eligible))[0, judged, 0]
+            aucs: Floats = measure_all(rankings(score(rate), labels.values, labels.eligible))[0, judged, 0]
+            return aucs
 
         aucs = np.array(context.threads(judge, rates), dtype=np.float64)
         means = aucs.mean(axis=1)

@@ -92,7 +92,8 @@ class Design:
         scales = (column_scales(matrix) if scales is None else scales).astype(np.float32)
         if sparse.issparse(matrix) and matrix.nnz < _DENSE_FROM * rows * columns:
             means, variances, _ = _moments(matrix)
-            return cls(matrix, scales, np.float32(means / scales), np.float32(variances / scales / scales), None)
+            means, variances = np.array([means / scales, variances / scales / scales], np.float32)
+            return cls(matrix, scales, means, variances, None)
         scaled = dense(matrix) / scales
         means = (scaled.sum(axis=0, dtype=np.float64) / max(rows, 1)).astype(np.float32)
         scaled -= means
@@ -209,7 +210,8 @@ class _Problem:
 
     def objective(self, coefficients: Floats, agreement: Floats) -> Floats:
         misfit: Floats = (self.weights * self.loss.value(agreement)).sum(axis=0, dtype=np.float64)
-        return misfit + self.penalties / 2 * np.square(coefficients[:-1], dtype=np.float64).sum(axis=0)
+        sizes: Floats = np.square(coefficients[:-1], dtype=np.float64).sum(axis=0)
+        return misfit + self.penalties / 2 * sizes
 
     def penalised(self, by_row: Floats, coefficients: Floats) -> Floats:
         """The gradient, given the rows' slopes; or the Hessian's product, given their changes."""

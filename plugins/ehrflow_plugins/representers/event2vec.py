@@ -29,8 +29,8 @@ from ehrflow_plugins.representers.event_tokens import Tokenizer
 from ehrflow_plugins.vectors import decayed_counts, unit_rows
 
 _BALANCED_DIAGNOSES = 80
-_TOKENS_TO_READ = 15_000_000
-_MOST_EPOCHS = 10
+_USUAL_EPOCHS, _MOST_EPOCHS = 5, 50
+_FEWEST_TOKENS_READ, _MOST_TOKENS_READ = 250_000, 30_000_000
 _LEAST_RATE = 1e-4
 
 
@@ -61,17 +61,20 @@ class Event2Vec:
     gives: ClassVar[Form] = Form.MATRIX | Form.EVENT_VECTORS
 
     mode: Literal["cbow", "skip-gram"] = option("cbow", "Predict an event from its context, or the slower reverse.")
-    size: int = option(100, "Length of each vector.", minimum=1, maximum=4096)
+    size: int = option(64, "Length of each vector.", minimum=1, maximum=4096)
     window: int = option(45, "The most events on each side that are an event's context.", minimum=1, maximum=10_000)
     window_days: float | None = option(
         None, "The dynamic window: events further apart than this are never each other's context.", minimum=1e-3
     )
     gap_days: float | None = option(None, "Start a new sequence after a longer gap between events.", minimum=1e-3)
     epochs: int | None = option(
-        None, f"Passes over the events. By default {_MOST_EPOCHS}, or fewer for large data.", minimum=1
+        None, f"Passes over the events. By default {_USUAL_EPOCHS}; more for small data, fewer for large.", minimum=1
     )
     learning_rate: float | None = option(
-        None, "The rate at the start. By default 0.05 for CBOW and 0.025 for skip-gram.", minimum=1e-4, maximum=0.5
+        None,
+        "The rate at the start. By default 0.15 for CBOW with thinning, and otherwise 0.025.",
+        minimum=1e-4,
+        maximum=0.5,
     )
     sample: float = option(
         1e-3, "In training, thin out events above this share of all events; 0 keeps them all.", minimum=0, maximum=0.5
@@ -86,7 +89,7 @@ class Event2Vec:
     repeats: bool = option(False, "Keep every repeat of an event within a stay, instead of the last alone.")
     balance: float = option(
         0.0,
-        f"Repeat training patients until each of the {_BALANCED_DIAGNOSES} commonest diagnoses is in this share of them.",
+        f"Repeat training patients until this share of them has each of the {_BALANCED_DIAGNOSES} commonest diagnoses.",
         minimum=0,
         maximum=0.5,
     )
@@ -141,16 +144,14 @@ class Event2Vec:
             seed=context.draw_seed("event2vec"),
         )
         model.build_vocab_from_freq(dict(enumerate(frequencies.tolist())))
-        epochs = self.epochs or min(-(-_TOKENS_TO_READ // total), _MOST_EPOCHS)
+        epochs = self.epochs or _epochs_for(total)
         hashes, rng = (
             np.array([zlib.crc32(key.encode()) for key in keys], np.uint64),
             context.rng("event2vec", "epochs"),
         )
-        first_rate, done, scratch = (
-            self.learning_rate or (0.025 if model.sg else 0.05),
-            0,
-            np.zeros((2, self.size), np.float32),
-        )
+        # CBOW averages a wide window into a short vector, and at the usual rate needs three times the epochs.
+        first_rate = self.learning_rate or (0.15 if self.sample and not model.sg else 0.025)
+        done, scratch = 0, np.zeros((2, self.size), np.float32)
         with context.progress.task("Training event vectors", epochs * total) as advance:
             for part in parts * epochs:
                 shuffled = part.take(rng.permutation(len(part.offsets) - 1))
@@ -164,6 +165,11 @@ class Event2Vec:
                     advance(read)
         rows = [model.wv.key_to_index[token] for token in range(len(keys))]
         return unit_rows((model.wv.vectors + model.syn1neg if self.add_context else model.wv.vectors)[rows])
+
+
+def _epochs_for(tokens: int) -> int:
+    read = min(max(_USUAL_EPOCHS * tokens, _FEWEST_TOKENS_READ), _MOST_TOKENS_READ)
+    return min(-(-read // tokens), _MOST_EPOCHS)
 
 
 @hookimpl

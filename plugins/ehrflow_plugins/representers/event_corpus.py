@@ -34,7 +34,7 @@ class Corpus:
         """Each token replaced by its place, or dropped where that is -1."""
         tokens = places[self.tokens]
         kept = tokens >= 0
-        return Corpus(offsets_of(kept)[self.offsets], tokens[kept], self.days[kept])
+        return Corpus(offsets_of(kept.view(np.uint8))[self.offsets], tokens[kept], self.days[kept])
 
     def take(self, patients: Ints) -> "Corpus":
         _, rows = spans(self.offsets[patients], self.offsets[patients + 1])
@@ -43,7 +43,7 @@ class Corpus:
     def sentences(
         self, hashes: Ints, rng: np.random.Generator, *, window_days: float | None, gap_days: float | None
     ) -> Iterator[list[list[int]]]:
-        """Every token once, in lists of sentences that fit one call of gensim. `hashes` has one for each token's key."""
+        """Every token once, in lists of sentences that fit one call of gensim. `hashes` are of the tokens' keys."""
         salt, phase = rng.integers(2**63, dtype=np.uint64), rng.random()
         ends = np.zeros(len(self.tokens) + 1, bool)
         ends[self.offsets] = True
