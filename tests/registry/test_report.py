@@ -65,7 +65,7 @@ def test_any_study_has_a_report(data):
     people = data.draw(st.sampled_from([{}, unknown, unknown | {"race": unknown["sex"]}]))
     page = render(finished(positives, signals, cases=cases, people=people))
     assert not re.search(r"\b(nan|inf|None)\b", page)
-    assert not re.search(r"<td[^>]*>[1-4]</td>|\b[1-4] (patients|tested cases)", page)
+    assert not re.search(r"<td[^>]*>[1-4]</td>|\b[1-4] (patients|cases)", page)
 
 
 def test_caveats_come_before_any_figure():

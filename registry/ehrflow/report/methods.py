@@ -39,10 +39,11 @@ def parts_of(result: StudyResult) -> Iterator[Part]:
 
 
 def _is_private(plugin: Plugin, name: str, value: object) -> bool:
-    """A path; or a source's text, which may name a server, a schema or an account."""
+    """A path; or a source's free text, which may name a server, a schema or an account."""
     option = options_of(plugin.target).get(name)
-    is_path = option is not None and Path in members(option.type)
-    return is_path or (plugin.role == "source" and isinstance(value, str | list | dict))
+    kinds = members(option.type) if option else ()
+    is_free_text = str in kinds or isinstance(value, list | dict)
+    return Path in kinds or (plugin.role == "source" and is_free_text)
 
 
 def shown(name: str, value: object, *, private: bool = False) -> str:

@@ -103,8 +103,6 @@ def _templates() -> jinja2.Environment:
         loader=jinja2.PackageLoader("ehrflow.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     filters: dict[str, Any] = {"figure": _figure, "span": _span, "count": privacy.count, "percent": privacy.percent}
     templates.filters.update(filters, without_locations=privacy.without_locations, breakable=_breakable)

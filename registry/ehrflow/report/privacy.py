@@ -7,9 +7,10 @@ from pathlib import PurePath
 import numpy as np
 from attrs import frozen
 
-from ehrflow.explanation import LEAST_PATIENTS as LEAST
+from ehrflow.explanation import LEAST_PATIENTS
 from ehrflow_core import Floats, Ints
 
+LEAST = LEAST_PATIENTS
 FEW = f"<{LEAST}"
 HIDDEN = "hidden"
 
