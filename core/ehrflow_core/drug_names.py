@@ -9,19 +9,20 @@ DOSE = rf"{_AMOUNT}\s*(?:million\s+)?(?:%|{_UNIT})(?:\s*/\s*(?:{_NUMBER})?\s*{_U
 
 _FORMS = """
     tab tabs tablet tablets cap caps capsule capsules caplet pill pills softgel lozenge film coated enteric chewable
-    disintegrating dispersible effervescent sprinkles granules powder packet liquid liq solution soln sol suspension susp
-    syrup elixir concentrate concentrated drop drops cream ointment oint gel jelly lotion foam paste patch spray aerosol
-    inhaler inhalation inhaled inh mdi hfa diskus neb nebs nebulizer nebulized suppository supp enema rinse viscous
-    injection injectable inj infusion drip bolus premix vial ampule syringe prefilled pen cartridge bag bottle flush lock
-    extended sustained delayed immediate controlled modified prolonged release er xr xl sr cr dr ir ec la cd ds ss odt pf
-    oral orally po iv intravenous im intramuscular sc sq subq subcut subcutaneous sl sublingual buccal pr rectal vaginal
-    topical transdermal nasal ophthalmic ophth opht otic eye ear daily bid tid qid qd qhs prn generic usp nf
-    iso osmotic isotonic hypertonic liqd supps vag
+    disintegrating dispersible effervescent sprinkles granules powder packet liquid liq solution soln sol suspension
+    susp syrup elixir concentrate concentrated drop drops cream ointment oint gel jelly lotion foam paste patch spray
+    aerosol inhaler inhalation inhaled inh mdi hfa diskus neb nebs nebulizer nebulized suppository supp enema rinse
+    viscous injection injectable inj infusion drip bolus premix vial ampule syringe prefilled pen cartridge bag bottle
+    flush lock extended sustained delayed immediate controlled modified prolonged release er xr xl sr cr dr ir ec la
+    cd ds ss odt pf oral orally po iv intravenous im intramuscular sc sq subq subcut subcutaneous sl sublingual buccal
+    pr rectal vaginal topical transdermal nasal ophthalmic ophth opht otic eye ear daily bid tid qid qd qhs prn
+    generic usp nf iso osmotic isotonic hypertonic liqd supps vag
 """
 _SALTS = """
-    hcl hydrochloride dihydrochloride hbr hydrobromide bromide chloride sodium disodium na sod potassium calcium magnesium
-    sulfate sulphate bisulfate phosphate acetate citrate tartrate bitartrate succinate succ maleate fumarate oxalate
-    mesylate besylate besilate gluconate lactate hyclate propionate xinafoate tromethamine monohydrate trihydrate
+    hcl hydrochloride dihydrochloride hbr hydrobromide bromide chloride sodium disodium na sod potassium calcium
+    magnesium sulfate sulphate bisulfate phosphate acetate citrate tartrate bitartrate succinate succ maleate fumarate
+    oxalate mesylate besylate besilate gluconate lactate hyclate propionate xinafoate tromethamine monohydrate
+    trihydrate
 """
 _FORM_WORDS, _SALT_WORDS = frozenset(_FORMS.split()), frozenset(_SALTS.split())
 # In these the salt is the drug: sodium chloride is not sodium acetate.

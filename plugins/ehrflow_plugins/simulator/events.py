@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from attrs import evolve
 
 from ehrflow_core import Bools, Floats, Ints
 from ehrflow_core.arrays import offsets_of
@@ -27,7 +28,7 @@ def draw_drugs(people: Population, codes: Codes, volume: Volume, rng: np.random.
     """Orders: time, stop, and which `spelling` of the name was typed."""
     stay, item = _by_stay(
         _named(people.active & people.diagnosed, codes, 0.8, rng),
-        _named(people.active & ~people.diagnosed, codes, 0.15, rng),
+        _named(people.active & ~people.diagnosed, codes, 0.3, rng),
         _background(people, codes, volume, rng),
     )
     time = _during(people, stay, rng)
@@ -44,20 +45,23 @@ def draw_labs(
     people: Population, codes: Codes, volume: Volume, signal: Signal, rng: np.random.Generator
 ) -> pl.DataFrame:
     """Results: time, stored, value, abnormal. Those from the emergency room precede their stay, and do not name it."""
-    marker = codes.common + np.arange(len(codes.of_condition))
-    telling = np.nonzero(people.diagnosed & (signal == "random"))
+    # Each condition has an assay of its own.
+    assays = evolve(codes, of_condition=codes.common + np.arange(len(codes.of_condition)))
+    telling = _named(people.diagnosed & (signal == "random"), assays, 1, rng)
+    routine = (
+        _named(people.active, assays, 0.5, rng),
+        _named(people.active, codes, 0.7, rng),
+        _background(people, codes, volume, rng),
+    )
     stay, item, giveaway = _by_stay(
-        (telling[0], marker[telling[1]], np.ones(len(telling[0]), dtype=bool)),
-        *(
-            (*rows, np.zeros(len(rows[0]), dtype=bool))
-            for rows in (_named(people.active, codes, 0.7, rng), _background(people, codes, volume, rng))
-        ),
+        (*telling, np.ones(len(telling[0]), dtype=bool)),
+        *((*rows, np.zeros(len(rows[0]), dtype=bool)) for rows in routine),
     )
     count = len(stay)
-    deranged = np.zeros((len(people.stays), codes.common + 1), dtype=bool)
-    sick, lab = _named(people.active, codes, 1, rng)
-    deranged[sick, lab] = True
-    chance = np.where(deranged[stay, np.minimum(item, codes.common)], 0.7, 0.05)
+    deranged = np.zeros((len(people.stays), codes.common + len(codes.of_condition) + 1), dtype=bool)
+    for tests in (codes, assays):
+        deranged[_named(people.active, tests, 1, rng)] = True
+    chance = np.where(deranged[stay, np.minimum(item, deranged.shape[1] - 1)], 0.7, 0.05)
     abnormal = giveaway | (rng.random(count, dtype=np.float32) < chance)
 
     low, high, rises = (codes.table[name].to_numpy()[item] for name in ("low", "high", "rises"))
@@ -102,7 +106,8 @@ def _background(people: Population, codes: Codes, volume: Volume, rng: np.random
 def _zipf(size: int, count: int, rng: np.random.Generator) -> Ints:
     """Ranks below `size`, with a chance close to 1 / (rank + 4)."""
     ranks = 4 * np.expm1(rng.random(count, dtype=np.float32) * np.float32(np.log1p(size / 4)))
-    return np.minimum(ranks.astype(np.int64), size - 1)
+    capped: Ints = np.minimum(ranks.astype(np.int64), size - 1)
+    return capped
 
 
 def _by_stay(*parts: tuple[np.ndarray, ...]) -> list[np.ndarray]:

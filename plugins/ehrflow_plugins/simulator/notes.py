@@ -1,5 +1,7 @@
 """Clinical notes, put together from sentences about the conditions."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -67,7 +69,7 @@ def draw_notes(people: Population, vocabulary: Vocabulary, signal: Signal, rng: 
     return notes.sort("patient", "time", maintain_order=True)
 
 
-def _paragraphs(mentions: list[tuple[Bools, pl.Series, tuple[str, ...]]], rng: np.random.Generator) -> pl.Series:
+def _paragraphs(mentions: Sequence[tuple[Bools, pl.Series, tuple[str, ...]]], rng: np.random.Generator) -> pl.Series:
     """For each stay, a sentence in one of the given forms for each condition marked."""
     parts = []
     for marked, words, forms in mentions:

@@ -61,7 +61,7 @@ def draw_population(
     if signal == "normal":
         years = ((start - start[first][owner]) / YEAR).astype(np.float32)
         active, diagnosed = _run_course(vocabulary, age, sex, owner, years, rng)
-        dies = rng.random(count) < 0.02 * active[last].sum(axis=1)
+        dies = rng.random(count) < 0.01 * active[last].sum(axis=1)
         death[dies] = (end[last] + rng.exponential(200, count) * (rng.random(count) < 0.6))[dies]
         if shared_calendar:
             death[death > _CLOSES] = np.nan
@@ -118,24 +118,30 @@ def _count_stays(count: int, profile: Profile, signal: Signal, rng: np.random.Ge
 def _run_course(
     vocabulary: Vocabulary, age: Floats, sex: np.ndarray, owner: Ints, years: Floats, rng: np.random.Generator
 ) -> tuple[Bools, Bools]:
-    """A chronic condition begins by itself or after a cause, and is found later. An acute one lasts a stay."""
+    """A chronic condition begins, alone or after a cause, and is found later. An acute one strikes those prone to it."""
     count = len(age)
-    frailty = np.exp((age - 62) / 45) * rng.gamma(6, 1 / 6, count)
+    # Diseases of one ICD chapter, roughly an organ system, tend to come together.
+    chapters = vocabulary.conditions["code"].str.head(1)
+    frailty = {chapter: np.exp((age - 62) / 35) * rng.gamma(0.6, 1 / 0.6, count) for chapter in sorted(set(chapters))}
     onset = np.full((len(vocabulary.causes), count), np.inf, dtype=np.float32)
     active = np.zeros((len(onset), len(owner)), dtype=bool)
     diagnosed = np.zeros_like(active)
     traits = vocabulary.conditions.select("course", "percent", "sex").iter_rows()
     for row, ((course, percent, only), causes) in enumerate(zip(traits, vocabulary.causes, strict=True)):
-        chance = percent / 100 * frailty * (only is None or sex == only)
+        # Those who come to hospital are sicker than most, above all with the rarer conditions.
+        chance = (percent / 100) ** 0.8 * frailty[chapters[row]] * (only is None or sex == only)
         if course == "acute":
-            caused = active[causes].any(axis=0)
-            active[row] = diagnosed[row] = rng.random(len(owner), dtype=np.float32) < chance[owner] + 0.12 * caused
+            caused = active[causes].any(axis=0) & (rng.random(count) < 0.5)[owner]
+            prone = (rng.random(count) < 2 * chance)[owner] | caused
+            draw = rng.random(len(owner), dtype=np.float32)
+            diagnosed[row] = draw < 0.05 * chance[owner] + 0.2 * prone
+            active[row] = diagnosed[row] | (prone & (draw < 0.7))
             continue
-        onset[row] = np.where(rng.random(count) < chance, rng.uniform(-5, 4, count), np.inf)
+        onset[row] = np.where(rng.random(count) < chance, rng.uniform(-3, 1.5, count), np.inf)
         for cause in causes:
-            follows = np.where(rng.random(count) < 0.3, rng.exponential(2.5, count), np.inf)
+            follows = np.where(rng.random(count) < 0.3, rng.exponential(1.5, count), np.inf)
             onset[row] = np.minimum(onset[row], onset[cause] + follows)
         active[row] = onset[row][owner] <= years
-        found = (onset[row] + rng.exponential(1.2, count))[owner] <= years
+        found = (onset[row] + rng.exponential(2, count))[owner] <= years
         diagnosed[row] = found & (rng.random(len(owner), dtype=np.float32) < 0.75)
     return np.ascontiguousarray(active.T), np.ascontiguousarray(diagnosed.T)

@@ -36,11 +36,11 @@ class Profile:
 PROFILES: dict[ProfileName, Profile] = {
     "small": Profile(
         returning=0.75,
-        stays=5,
-        diagnoses=Volume(per_stay=1, codes=1500, rare=1),
+        stays=4,
+        diagnoses=Volume(per_stay=0.4, codes=1500, rare=1),
         procedures=Volume(per_stay=0.4, codes=300, rare=1),
-        drugs=Volume(per_stay=3, codes=400, rare=0.3),
-        labs=Volume(per_stay=14, codes=300, rare=0.15),
+        drugs=Volume(per_stay=2, codes=400, rare=0.3),
+        labs=Volume(per_stay=10, codes=300, rare=0.05),
     ),
     # With 46,520 patients: MIMIC-III's 33 million rows.
     "intensive-care": Profile(
@@ -48,16 +48,16 @@ PROFILES: dict[ProfileName, Profile] = {
         stays=2.7,
         diagnoses=Volume(per_stay=4, codes=7000, rare=1),
         procedures=Volume(per_stay=3, codes=2000, rare=1),
-        drugs=Volume(per_stay=80, codes=4000, rare=0.4),
-        labs=Volume(per_stay=502, codes=750, rare=0.15),
+        drugs=Volume(per_stay=66, codes=4000, rare=0.4),
+        labs=Volume(per_stay=500, codes=750, rare=0.15),
     ),
     # With 704,587 patients: Deep Patient's 41,072 descriptors and 200 million pairs of patient and descriptor.
     "deep-patient": Profile(
         returning=0.95,
-        stays=7,
-        diagnoses=Volume(per_stay=7, codes=14000, rare=1),
-        procedures=Volume(per_stay=5, codes=3800, rare=1),
-        drugs=Volume(per_stay=12, codes=13272, rare=0.95),
-        labs=Volume(per_stay=18, codes=10000, rare=0.9),
+        stays=5,
+        diagnoses=Volume(per_stay=9, codes=14000, rare=1),
+        procedures=Volume(per_stay=6.5, codes=3800, rare=1),
+        drugs=Volume(per_stay=16, codes=13272, rare=0.95),
+        labs=Volume(per_stay=23, codes=10000, rare=0.9),
     ),
 }

@@ -13,6 +13,7 @@ from ehrflow_core.records import TIME
 from ehrflow_core.tallies import Tallies
 from ehrflow_plugins.sources.calendars import are_shifted
 from ehrflow_plugins.sources.meds import folder
+from ehrflow_plugins.sources.meds.codes import as_in_mimic
 from ehrflow_plugins.sources.meds.export import ETL_NAME, write_meds
 from ehrflow_plugins.sources.meds.shards import Shards, read_notes
 from ehrflow_plugins.sources.meds.subjects import encounters_of, instants_of, patients_of
@@ -40,7 +41,7 @@ class Meds:
         exported = dataset.get("etl_name") == ETL_NAME
         descriptions = folder.read_descriptions(root)
         rows = Shards(paths, descriptions, context, exported=exported, diagnosis_prefixes=self.diagnosis_prefixes)
-        meanings, facts = rows.meanings, rows.facts()
+        facts = rows.facts()
 
         subjects = rows.subjects()
         identifiers = folder.read_if_there(root / folder.IDENTIFIERS, {"subject_id": pl.Int64, "patient_id": pl.String})
@@ -49,9 +50,8 @@ class Meds:
         patients = patients_of(subjects, facts, exported=exported)
         if (splits := folder.read_splits(root)) is not None:
             patients = patients.join(splits, on="subject_id", how="left")
-        labels = self.labels and folder.read_labels(
-            self.labels, set(() if splits is None else splits["split"].unique())
-        )
+        split_names = set(() if splits is None else splits["split"].unique())
+        labels = None if self.labels is None else folder.read_labels(self.labels, split_names)
         periods = folder.read_if_there(root / folder.PERIODS, {"subject_id": pl.Int64, "start": TIME, "end": TIME})
 
         encounters = encounters_of(facts)
@@ -67,12 +67,13 @@ class Meds:
         timed_at_draw = is_mimic and not str(dataset.get("etl_name")).startswith("meds_etl")
         delay = _MIMIC_LAB_DELAY * timed_at_draw if self.lab_delay is None else self.lab_delay
 
+        meanings = as_in_mimic(rows.meanings) if is_mimic else rows.meanings
         tallies = Tallies()
         has_notes = dataset.get("has_notes") or (meanings["role"] == "note").any()
         records = assemble(
             patients=_by_patient(patients),
             encounters=encounters,
-            events=rows.release_events(timedelta(hours=delay), tallies),
+            events=rows.release_events(timedelta(hours=delay), tallies, dated_observations=is_mimic),
             spellings=meanings.select(pl.col("kind").fill_null("observation"), "system", "code"),
             names=meanings.drop_nulls(["kind", "description"]).rename({"description": "name"}),
             notes=partial(read_notes, paths) if has_notes else None,
@@ -80,7 +81,7 @@ class Meds:
             labels=None if labels is None else _by_patient(labels),
             shared_calendar=bool(dataset.get("shared_calendar", not shifted)),
             synthetic=(root / "SYNTHETIC.txt").is_file(),
-            midnight_is_date=is_mimic or not (exported or labels is not None),
+            midnight_is_date=not (is_mimic or exported or labels is not None),
             tally=tallies,
             context=context,
         )

@@ -62,6 +62,14 @@ def interpret(known: pl.DataFrame, *, exported: bool, diagnosis_prefixes: tuple[
     return known.with_columns(role=role, event=pl.when(is_event).then(event)).unnest("event")
 
 
+def as_in_mimic(meanings: pl.DataFrame) -> pl.DataFrame:
+    """Labs and drugs as the `mimic` source spells them, so that one model suits both."""
+    item = pl.col("text").str.extract(r"^(?:LAB//|MIMIC_IV_LABITEM/)(\d+)(?://|$)")
+    named_drug = (pl.col("kind") == "medication") & (pl.col("system") == LOCAL)
+    system = pl.when(item.is_not_null()).then(pl.lit("ITEMID")).when(named_drug).then(pl.lit("DRUG"))
+    return meanings.with_columns(system=system.otherwise("system"), code=item.fill_null(pl.col("code")))
+
+
 def _event(kind: pl.Expr, system: pl.Expr, code: pl.Expr) -> pl.Expr:
     return pl.when(code.is_not_null()).then(pl.struct(kind=kind, system=system, code=code))
 

@@ -20,8 +20,8 @@ from ehrflow_plugins.sources.meds import codes, folder
 
 ETL_NAME = "ehrflow"
 _SHARD_EVENTS, _SHARD_PATIENTS = 4_000_000, 10_000
-_ROWS = pl.Schema(
-    {
+_ROWS = pl.DataFrame(
+    schema={
         "patient": pl.Int32,
         "time": TIME,
         "code": pl.String,
@@ -52,9 +52,7 @@ def write_meds(records: Records, path: Path, context: Context, *, overwrite: boo
                     _events(records, _between(records.events, first, stop), spelt),
                     _notes(pl.concat([NOTES.to_frame(), *notes])),
                 ]
-                rows = pl.concat([_ROWS.to_frame(), *parts], how="diagonal").sort(
-                    "patient", "time", maintain_order=True
-                )
+                rows = pl.concat([_ROWS, *parts], how="diagonal").sort("patient", "time", maintain_order=True)
                 _write(_by_subject(rows, subjects), root / "data" / f"{shard}.parquet")
                 advance(1)
         shutil.rmtree(spool)

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from ehrflow_core import Bools, Context
+from ehrflow_core.assemble import end_of_day
 from ehrflow_core.records import TIME
 from ehrflow_core.tallies import Tallies
 from ehrflow_plugins.sources.meds import folder
@@ -64,23 +65,33 @@ class Shards:
 
     def is_event(self, shard: pl.DataFrame) -> Bools:
         meant = self.meanings["role"].is_null() | self.meanings["kind"].is_not_null()
-        return meant.to_numpy()[shard["code"].to_numpy()]
+        return meant.to_numpy().take(shard["code"].to_numpy())
 
-    def release_events(self, lab_delay: timedelta, tallies: Tallies) -> Iterator[pl.DataFrame]:
-        """Batches for `assemble`. Each shard is dropped once it is handed on."""
-        is_lab = (self.meanings["kind"] == "lab").fill_null(False).to_numpy()
+    def release_events(
+        self, lab_delay: timedelta, tallies: Tallies, *, dated_observations: bool
+    ) -> Iterator[pl.DataFrame]:
+        """Batches for `assemble`. Each shard is dropped once it is handed on.
+
+        With `dated_observations`, an observation at midnight has only a date, though other times are exact.
+        """
+        kinds = self.meanings["kind"].set(self.meanings["role"].is_not_null(), None).fill_null("")
+        delayed = (kinds == "lab").to_numpy() & bool(lab_delay)
+        dated = (kinds == "observation").to_numpy() & dated_observations
+        time = pl.col("time")
+        reason = f"known {lab_delay.total_seconds() / 3600:g} hours after it was drawn (--meds.lab-delay)"
         while self.shards:
             shard = self.shards.pop()
             shard = shard.drop(_OF_FACTS, strict=False).filter(self.is_event(shard))
             if static := shard["time"].null_count():
                 tallies.add("data", "adjusted", "static fact: dated at the patient's first event", static)
-                shard = shard.with_columns(pl.col("time").fill_null(pl.col("time").min().over("subject_id")))
+                shard = shard.with_columns(time.fill_null(time.min().over("subject_id")))
             batch = _renamed(shard)
-            if lab_delay:
-                labs = pl.Series(is_lab[batch["code"].to_numpy()])
-                batch = batch.with_columns(known_at=pl.when(labs).then(_later(pl.col("time"), lab_delay)))
-                reason = f"known {lab_delay.total_seconds() / 3600:g} hours after it was drawn (--meds.lab-delay)"
-                tallies.add("labs", "adjusted", reason, batch["known_at"].count())
+            if delayed.any() or dated.any():
+                late, bare = (pl.Series(flags[batch["code"].to_numpy()]) for flags in (delayed, dated))
+                held = pl.when(late).then(time + lab_delay).when(bare, time.dt.time() == pl.time(0))
+                stated = batch.get_column("known_at", default=None)
+                batch = batch.with_columns(known_at=pl.max_horizontal(held.then(end_of_day(time)), stated))
+                tallies.add("labs", "adjusted", reason, int(late.sum()))
             yield batch
 
 
@@ -94,11 +105,6 @@ def read_notes(paths: Sequence[Path]) -> Iterator[pl.DataFrame]:
                     chunk_size=_NOTES_AT_ONCE
                 ):
                     yield _renamed(batch).with_columns(summary=pl.col("code").str.contains("(?i)discharge"))
-
-
-def _later(time: pl.Expr, delay: timedelta) -> pl.Expr:
-    """A time at midnight may be a bare date, which is not known before its day ends."""
-    return time + pl.when(time.dt.time() == pl.time(0)).then(max(delay, timedelta(seconds=86_399))).otherwise(delay)
 
 
 def _renamed(rows: pl.DataFrame) -> pl.DataFrame:

@@ -36,7 +36,7 @@ class Omop:
             events=events.release(),
             spellings=codes,
             names=codes.drop_nulls("name"),
-            notes=notes and partial(people.read_notes, notes),
+            notes=partial(people.read_notes, notes) if notes else None,
             periods=people.read_periods(tables),
             shared_calendar=not are_shifted(description, events.some_times()),
             synthetic=tables.synthetic or bool(re.search("(?i)synthea|synthetic|synpuf", description)),

@@ -1,0 +1,172 @@
+from datetime import datetime
+
+import duckdb
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from ehrflow_core import Context, DataError, Outcome
+from ehrflow_plugins.evaluators.last_admission import LastAdmission
+from ehrflow_plugins.sources.omop import Omop
+
+CONTEXT = Context()
+CONDITION = "person_id,visit_occurrence_id,condition_concept_id,condition_start_date,"
+CONDITION += "condition_source_concept_id,condition_source_value\n"
+TABLES = {
+    "person": "person_id,gender_concept_id,year_of_birth,month_of_birth\n-9007199254740993,8532,1950,\n2,8507,1960,7\n",
+    "visit_occurrence": "visit_occurrence_id,person_id,visit_start_date,visit_end_date,visit_end_datetime\n"
+    "7,2,2020-01-01,2020-01-05,2020-01-05T10:00:00Z\n",
+    "condition_occurrence": CONDITION + "2,7,320128,2020-01-01,0,HTN\n",
+}
+DISCHARGE = datetime(2020, 1, 5, 10)
+
+
+def load(folder, **tables):
+    for name, text in (TABLES | tables).items():
+        if text is not None:
+            (folder / f"{name}.csv").write_text(text)
+    return Omop().load(str(folder), CONTEXT)
+
+
+@pytest.fixture(scope="module")
+def demo(samples):
+    return Omop().load(str(samples / "mimic-iv-demo-omop"), CONTEXT)
+
+
+@pytest.mark.parametrize(
+    ("sample", "counts"),
+    [
+        ("mimic-iv-demo-omop", (100, 852, 16_441, 73)),
+        ("omop-eunomia-gibleed", (2694, 1037, 65_719, 134)),
+        ("omop-synthea27nj", (28, 1791, 470, 28)),
+    ],
+)
+def test_samples_have_their_counts_and_make_a_study(samples, sample, counts):
+    records = Omop().load(str(samples / sample), CONTEXT)
+    left_out = sum(tally.rows for tally in records.tally if (tally.table, tally.action) == ("diagnoses", "left out"))
+    diagnoses = len(records.readable().filter(kind="diagnosis")) + left_out
+    returning = (records.encounters["patient"].value_counts()["count"] > 1).sum()
+    assert (len(records.patients), len(records.encounters), diagnoses, returning) == counts
+    assert len(records.periods) == len(records.patients)
+    assert records.shared_calendar == ("mimic" not in sample)
+    assert LastAdmission().design(records, Outcome(), CONTEXT).labels.any()
+
+
+def test_billed_codes_keep_their_icd_version_and_wait_for_discharge(demo, samples):
+    billed = demo.readable().filter(pl.col("system").str.starts_with("ICD"))
+    assert len(billed) == 3833
+    joined = billed.join(demo.encounters, on="encounter_id")
+    assert (joined["known_at"] >= joined["end"]).all()
+    truth = pl.read_csv(samples / "mimic-iv-demo/hosp/diagnoses_icd.csv.gz", infer_schema=False)
+    versions = truth.select(code="icd_code", system="ICD" + pl.col("icd_version") + "CM")
+    assert billed.join(versions, on="code", how="semi").join(versions, on=["code", "system"], how="anti").is_empty()
+
+
+@pytest.mark.parametrize("form", ["parquet", "database"])
+def test_every_form_gives_the_same_records(demo, samples, tmp_path, form):
+    with duckdb.connect(tmp_path / "omop.db") as database:
+        database.execute("CREATE SCHEMA cdm; CREATE TABLE person (other INT)")
+        for path in (samples / "mimic-iv-demo-omop").glob("*/[cdopv]*.csv*"):
+            name = path.name.partition(".")[0]
+            rows = pl.read_csv(path, try_parse_dates=True, infer_schema_length=None, schema_overrides=_as_text(path))
+            if form == "parquet":
+                rows.write_parquet(tmp_path / f"{name.upper()}.parquet")
+            else:
+                database.from_arrow(rows.to_arrow()).create(f"cdm.{name}")
+    source, location = (Omop(), tmp_path) if form == "parquet" else (Omop(schema="cdm"), tmp_path / "omop.db")
+    records = source.load(str(location), CONTEXT)
+    for table in ("patients", "encounters", "events", "codes", "periods"):
+        assert_frame_equal(getattr(records, table), getattr(demo, table))
+
+
+def _as_text(path):
+    return {name: pl.String for name in pl.read_csv(path, n_rows=1).columns if name.endswith("source_value")}
+
+
+def test_persons(tmp_path):
+    records = load(tmp_path, death="person_id,death_date\n2,2021-01-01\n2,2021-01-01\n")
+    assert records.patients.select("patient_id", "birth", "sex", "death").rows() == [
+        ("-9007199254740993", datetime(1950, 1, 1), "female", None),
+        ("2", datetime(1960, 7, 1), "male", datetime(2021, 1, 1, 23, 59, 59)),
+    ]
+    assert records.periods is None
+
+
+def test_codes_with_an_athena_vocabulary(tmp_path):
+    concept = "concept_id\tconcept_name\tvocabulary_id\tconcept_code\tvalid_start_date\n"
+    concept += '1\t"Open quote\tSNOMED\t111\t19700101\n2\tHeart failure\tICD10CM\tI50.9\t19700101\n'
+    rows = ["1,2020-01-01,0,x", "1,2020-01-01,2,x", "3,2020-01-01,,x", "0,2020-01-01,4,x", "0,2020-01-01,0,free text "]
+    records = load(tmp_path, CONCEPT=concept, condition_occurrence=CONDITION + "".join(f"2,7,{r}\n" for r in rows))
+    assert records.codes.drop("kind").rows() == [
+        ("ICD10CM", "I509", "Heart failure"),
+        ("LOCAL", "free text", "free text"),
+        ("OMOP", "3", "3"),
+        ("OMOP", "4", "4"),
+        ("SNOMED", "111", '"Open quote'),
+    ]
+    assert set(records.events["known_at"]) == {DISCHARGE}
+
+
+@pytest.mark.parametrize(
+    ("values", "systems"),
+    [
+        (["428.0", "I50.9", "E888.1", "E88.81", "V4581"], ["ICD9CM", "ICD10CM", "ICD9CM", "ICD10CM", "ICD9CM"]),
+        (["4280", "E8881"], ["ICD9CM", "ICD9CM"]),
+        (["I509", "E8881"], ["ICD10CM", "ICD10CM"]),
+        (["4280", "10001", "10002", "10003", "44054006"], ["OMOP"] * 5),
+    ],
+)
+def test_icd_source_values_without_a_vocabulary(tmp_path, values, systems):
+    rows = "".join(f"2,,9,2021-01-0{day},0,{value}\n" for day, value in enumerate(values, 1))
+    assert load(tmp_path, condition_occurrence=CONDITION + rows).readable()["system"].to_list() == systems
+
+
+def test_eras_stand_in_only_for_missing_occurrences(tmp_path):
+    era = "person_id,condition_concept_id,condition_era_start_date\n2,5,2020-01-02\n"
+    assert load(tmp_path, condition_era=era).codes["code"].to_list() == ["320128"]
+    records = load(tmp_path, condition_era=era, condition_occurrence=CONDITION)
+    assert records.readable().select("code", "known_at").rows() == [("5", DISCHARGE)]
+
+
+def test_measurements_billed_observations_and_notes(tmp_path):
+    records = load(
+        tmp_path,
+        measurement="person_id,measurement_concept_id,measurement_date,measurement_datetime,value_as_number,range_high\n"
+        "2,11,2020-01-02,2020-01-02 08:00:00,7.5,5\n2,12,2020-01-02,2020-01-02 00:00:00,4,5\n",
+        observation="person_id,visit_occurrence_id,observation_concept_id,observation_date,observation_type_concept_id\n"
+        "2,7,21,2020-01-03,32817\n2,7,22,2020-01-01,32821\n",
+        note="person_id,visit_occurrence_id,note_date,note_title,note_text\n"
+        '2,7,2020-01-01,Discharge summary,"Two\nlines"\n2,7,2020-01-01,Nursing,Fine\n',
+    )
+    events = records.readable().filter(pl.col("kind") != "diagnosis")
+    assert events.select("code", "known_at", "value", "abnormal").rows() == [
+        ("11", datetime(2020, 1, 2, 8), 7.5, True),
+        ("12", datetime(2020, 1, 2, 23, 59, 59), 4, False),
+        ("21", datetime(2020, 1, 3, 23, 59, 59), None, False),
+        ("22", DISCHARGE, None, False),
+    ]
+    notes = pl.concat(batch.notes for batch in records.notes())
+    assert notes.select("text", "known_at").rows() == [
+        ("Two\nlines", DISCHARGE),
+        ("Fine", datetime(2020, 1, 1, 23, 59, 59)),
+    ]
+
+
+def test_notes_are_not_opened_by_loading(tmp_path):
+    records = load(tmp_path, note="person_id,note_date,note_text\n2,never,Fine\n")
+    with pytest.raises(DataError, match="never"):
+        list(records.notes())
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ({"person": None}, "no table 'person'"),
+        ({"condition_occurrence": None}, "condition_era"),
+        ({"condition_occurrence": "person_id,condition_start_date\n2,2020-01-01\n"}, "condition_concept_id"),
+        ({"condition_occurrence": CONDITION + "2,7,1,soon,0,x\n"}, "row 2.*soon"),
+    ],
+)
+def test_faults_are_named(tmp_path, tables, message):
+    with pytest.raises(DataError, match=message):
+        load(tmp_path, **tables)
