@@ -29,7 +29,8 @@ _SHOW = "show|shows|showed|shown|reveal|revealed|demonstrate|demonstrated|identi
 _HAVE = (
     "have|has|had|having|experience|experienced|experiencing|develop|developed|exhibit|exhibited|exhibiting|display|"
     "report|reported|reporting|endorse|endorsed|describe|note|noted|notice|noticed|recall|feel|felt|appreciate|"
-    "sustain|sustained|suffer|suffered|require|required|use|used|manifest|produce|cause|elicit|get|drink|smoke|support|favor|meet|give|carry|mention|represent|contain"
+    "sustain|sustained|suffer|suffered|require|required|use|used|manifest|produce|cause|elicit|get|"
+    "drink|smoke|support|favor|meet|give|carry|mention|represent|contain"
 )
 _SEEN = (
     "seen|present|identified|noted|found|detected|observed|appreciated|appreciable|evident|visualized|visualised|"
@@ -38,6 +39,7 @@ _SEEN = (
 _DENY = "deny|denies|denied|denying"
 _CHANGE = "change|changes|increase|decrease|improvement|worsening|progression|difference|relief|response|reduction"
 _DEGREE = "significant|interval|significant interval|appreciable|definite|further|real|major|recent|acute|substantial"
+_WHOLLY = "entirely|completely|fully|totally|definitely|definitively"
 _EVIDENCE = "evidence|sign|signs|suggestion|concern|suspicion|indication|indications|criteria|findings"
 
 NEGATION = {
@@ -53,16 +55,20 @@ NEGATION = {
         free from
         {{low|very low|little}} [clinical] {{suspicion|probability|likelihood|evidence|concern}} {{of|for}}
         {{unlikely|not likely}} to {{be|have|represent}}
-        negative [stress|exercise|blood|urine] {{test|tests|study|workup|work up|evaluation|scan|screen|ct|biopsy|history}} for
+        negative [stress|exercise|blood|urine] {{test|tests|study|screen}} for
+        negative {{workup|work up|evaluation|scan|ct|biopsy|history}} for
         pertinent negatives [:|include|are]
         {{ruled|rules}} {{out|him out|her out|the patient out}} for
         {{rules out|excludes|argues against|argue against|evidence against}}
         {{not|never}} [currently|recently|previously|ever|yet|really|been|actually|clearly] {{{_HAVE}|{_SHOW}}}
-        {{not|never}} [been|be] {{diagnosed|associated|accompanied|consistent|compatible|presenting|troubled|bothered}} {{with|by}}
-        {{not|never}} [been|be] {{complain|complained|complaining|aware|suggestive|indicative|diagnostic|suspicious|typical|characteristic|concerning|significant|positive}} {{of|for}}
+        {{not|never}} [been|be] {{diagnosed|associated|consistent|compatible|presenting}} with
+        {{not|never}} [been|be] {{accompanied|troubled|bothered}} {{with|by}}
+        {{not|never}} [been|be] {{complain|complained|complaining|aware|suggestive|indicative}} {{of|for}}
+        not [be] {{diagnostic|suspicious|typical|characteristic|concerning|significant|positive}} {{of|for}}
         {{not|never}} {{suffer|suffered|suffering}} from
         {{not|never}} {{admit|admitted}} to
-        not {{appear|appears|seem|seems|known|found|felt|thought|noted|believed|reported}} to {{have|be|represent|be in|be having}}
+        not {{appear|appears|seem|seems}} to {{have|be|represent|be in|be having}}
+        not {{known|found|felt|thought|noted|believed|reported}} to {{have|be|represent|be in}}
         not {{believe|think|feel}} [that] {{he|she|this|there|the patient|patient}} {{has|had|is|was}}
         {{not|never}} been told [that] {{he|she}} {{has|had}}
         {{nobody|no one}} [else] [in the family|in his family|in her family] {{has|had|has had|with|was diagnosed with}}
@@ -76,7 +82,8 @@ NEGATION = {
     """,
     Role.JUST_BEFORE: """
         {non|none|doubt}
-        not [been|be] [a|an|in|in acute|on|due to|currently|really|very|too|overly|particularly|terribly|acutely|significantly]
+        not [been|be] [a|an|in|in acute|on|due to]
+        not [been|be] {currently|really|very|too|overly|particularly|terribly|acutely|significantly}
     """,
     Role.EITHER_SIDE: """
         [:] {negative|neg|absent|resolved|ruled out|excluded}
@@ -106,7 +113,7 @@ NEGATION = {
         with {{and|or}} without
         not {{only|just|necessarily|certain|sure|clear|uncommon|unusual}}
         whether or not
-        {{not|cannot|never}} [be|been|yet|yet been|yet be] [entirely|completely|fully|totally|definitely|definitively] {{ruled out|excluded|exclude|rule out|resolved}}
+        {{not|cannot|never}} [be|been|yet|yet been|yet be] [{_WHOLLY}] {{ruled out|excluded|exclude|rule out|resolved}}
         {{to be|being|should be|must be|will be|need be}} {{ruled out|excluded}} [for]
         {{partially|partly|nearly|almost|mostly|largely|incompletely}} [completely] resolved
         {{partial|incomplete|near|until}} resolution of
@@ -124,7 +131,8 @@ NEGATION = {
         {{having|ever}} had
     """,
     Role.END: """
-        {but|however|although|though|yet|except|apart from|aside from|other than|with the exception of|besides|despite|whereas|while}
+        {but|however|although|though|yet|despite|whereas|while}
+        {except|apart from|aside from|other than|with the exception of|besides}
         {nevertheless|nonetheless|instead|still|only|just|unless|until|so|therefore|thus|because|then|plus|+}
         {which|who|whose|when|where|given}
         {due to|secondary to|related to|attributed to|caused by|in the setting of|in spite of|as a result of}
@@ -163,6 +171,7 @@ _INFORMS = (
     "described|thinks|thought|feels|felt|believes|called|calls|brought|brings|found|witnessed|observed|mentions|"
     "tells|told|asks|asked|requests|requested|gave|took|relates|at bedside|at the bedside|present|visited"
 )
+_ACCOMPANIED = "lives|living|lived|resides|staying|here|presents|comes|came|discussed|spoke|met|home|today|visit"
 _FAMILY_HISTORY = "family history|family hx|fam hx|famhx|fhx|fh|fmh|f h|family medical history|familial history"
 
 FAMILY = {
@@ -184,7 +193,7 @@ FAMILY = {
     """,
     Role.FALSE: f"""
         {{per|by|according to|told|called}} [his|her|their|the|patient|the patient] {{{RELATIVES}}}
-        {{lives|living|lived|resides|staying|here|presents|comes|came|discussed|spoke|met|home|today|visit}} with [his|her|their|the|patient|the patient] {{{RELATIVES}}}
+        {{{_ACCOMPANIED}}} with [his|her|their|the|patient|the patient] {{{RELATIVES}}}
         {{{RELATIVES}}} [also|has|have|who] {{{_INFORMS}}}
         {{{RELATIVES}}} {{is|are|was|were}} {{concerned|worried|informed|advised|instructed|told|present}}
         with {{his|her|their}} {{{RELATIVES}}} {{for|today|because|complaining}}

@@ -11,7 +11,12 @@ from ehrflow_plugins.notes.builtin_lexicon import builtin_lexicon
 from ehrflow_plugins.notes.lexicon import Lexicon
 
 # Ontologies list ALL, CAN and WAS as names of diseases, and UMLS has a concept for nearly every word.
-_EVERYDAY_WORDS = ["about", "after", "age", "ago", "aid", "air", "all", "also", "and", "any", "are", "arm", "bad", "bed", "best", "big", "both", "but", "can", "cap", "care", "child", "did", "due", "ear", "eye", "face", "far", "fat", "fed", "few", "fish", "for", "gas", "get", "had", "hard", "has", "have", "her", "him", "his", "hit", "how", "ice", "its", "leg", "low", "man", "map", "may", "med", "men", "mid", "mild", "none", "nor", "not", "off", "old", "one", "our", "out", "pan", "per", "red", "rest", "sad", "same", "see", "set", "she", "tab", "ten", "than", "that", "the", "then", "this", "tip", "top", "two", "use", "was", "were", "who", "will", "with", "yes"]
+_EVERYDAY_WORDS = """
+    about after age ago aid air all also and any are arm bad bed best big both but can cap care child did due ear eye
+    face far fat fed few fish for gas get had hard has have her him his hit how ice its leg low man map may med men
+    mid mild none nor not off old one our out pan per red rest sad same see set she tab ten than that the then this
+    tip top two use was were who will with yes
+"""
 _LONGEST_TERM_BYTES = 120
 
 
@@ -99,5 +104,5 @@ def _one_sense_a_term(table: pl.DataFrame) -> pl.DataFrame:
     """Give a shared term to the concept that it names, or else the first; drop those that are everyday words."""
     term = pl.col("term").str.to_lowercase()
     is_name = term == pl.col("name").str.to_lowercase()
-    everyday = (term.str.len_chars() <= 2) | term.is_in(_EVERYDAY_WORDS)
+    everyday = (term.str.len_chars() <= 2) | term.is_in(_EVERYDAY_WORDS.split())
     return table.remove(everyday).sort(~is_name, "concept").filter(term.is_first_distinct())

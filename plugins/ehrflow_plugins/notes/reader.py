@@ -87,7 +87,7 @@ class TagReader:
             earlier = order[start - 1 : start - 1 + len(later)]
             alike = similarity(signed[later], signed[earlier]) >= self.repeat_similarity
             repeats[later] = alike & (patients[later] == patients[earlier])
-        kept = notes.drop("signature", "content")[order[~repeats[order]]]
+        kept: pl.DataFrame = notes.drop("signature", "content")[order[~repeats[order]]]
         return kept.with_columns(encounter=pl.int_range(pl.len()).over("patient"))
 
 

@@ -19,7 +19,7 @@ from ehrflow_plugins.notes.scope import Reach, Scopes
 from ehrflow_plugins.notes.words import Words
 
 STATUS = pl.Enum(["present", "negated", "family"])
-MENTIONS = pl.Schema({"row": pl.Int64, "concept": pl.Int32, "status": STATUS})
+MENTIONS = pl.Schema({"row": pl.Int64(), "concept": pl.Int32(), "status": STATUS})
 _NEGATION_REACH = Reach(forward=10, backward=4, backward_lists=False)
 _FAMILY_REACH = Reach(forward=15, backward=4, backward_lists=True)
 _CHUNK_BYTES = 1_000_000

@@ -13,7 +13,7 @@ from ehrflow.testing.shared import FittedChecks, require
 from ehrflow_core import Bools, Context, EhrflowError, Features, Floats, Form, Labels, OptionError, dense
 from ehrflow_core.protocols import ScoresHeldOut
 
-# Two ordinary diseases; then one with a single positive, one with none, one with no negative, one with no eligible case.
+# Two ordinary diseases; then those with one positive, no positive, no negative and no eligible case.
 _DISEASES = ("428", "250", "401", "584", "486", "999")
 
 
@@ -37,7 +37,7 @@ class PredictorChecks(FittedChecks):
         rows = np.arange(count)
         chances = np.where(self.marked, 0.7, 0.15)
         values = np.column_stack([rng.random(count) < chances, rows % 5 == 0, rows == 1, rows < 0, rows >= 0, rows < 0])
-        present = rng.random(values.shape) < [0.1, 0.1, 0, 0.1, 0.1, 1]
+        present = rng.random(values.shape) < np.array([0.1, 0.1, 0, 0.1, 0.1, 1])
         extra = (rows % 6 == 5) & bool(getattr(self.plugin, "learns_from_extras", False))
         eligible = ~present & ~(extra & (rows % 12 == 5))[:, None]
         return Labels(
@@ -89,7 +89,11 @@ class PredictorChecks(FittedChecks):
 
         def lead_of_marked(values: Bools, eligible: Bools) -> float:
             nobody = np.zeros_like(marked)
-            columns = {"values": values[:, None], "eligible": eligible[:, None], "present": nobody[:, None]}
+            columns: dict[str, Any] = {
+                "values": values[:, None],
+                "eligible": eligible[:, None],
+                "present": nobody[:, None],
+            }
             labels = evolve(self.labels, diseases=_DISEASES[:1], extra=nobody, **columns)
             scores = self.output(self.plugin.fit(self.variants[0], labels, Context()), self.variants[0], 1)[:, 0]
             return float(np.sign(scores[doubtful][:, None] - scores[~marked]).mean())
