@@ -12,7 +12,7 @@ from ehrflow_plugins.predictors.multitask.families import Families
 from ehrflow_plugins.predictors.multitask.lessons import Lessons, fullest_rows
 from ehrflow_plugins.predictors.multitask.linear_path import mix_in_linear
 from ehrflow_plugins.predictors.multitask.model import FittedMultitask, Inputs, Network, probabilities
-from ehrflow_plugins.predictors.multitask.sampling import sample_rows
+from ehrflow_plugins.predictors.sampling import sample_rows
 
 _MOST_VALUES = 60_000_000
 _FEWEST_FOLDS = 5

@@ -8,6 +8,7 @@ from attrs import frozen
 from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
+from torch.optim.adamw import adamw
 
 from ehrflow_core import Bools, Floats, Ints
 from ehrflow_plugins.predictors.linear_solver import Linear
@@ -16,29 +17,14 @@ from ehrflow_plugins.predictors.multitask.families import RELATIONS
 from ehrflow_plugins.predictors.multitask.lessons import Lessons
 from ehrflow_plugins.predictors.multitask.model import Network, damping
 
-FORECAST, FILL_IN, RECALL = range(3)
-P = dict(
-    lr=4e-3,
-    eps=2e-4,
-    wd=1.5,
-    do=0.3,
-    ido=0.1,
-    fw=1.0,
-    rw=0.5,
-    aux=0.7,
-    dw=0.3,
-    FB=2,
-    RB=1,
-    delta=0.3,
-    ho=0.5,
-    ema=0.01,
-    init=0.05,
-    klr=3,
-    anext=1,
-    wp=0.5,
-    B=256,
-    rd=1,
-)
+_TASKS = _FORECAST, _FILL_IN, _RECALL = range(3)
+_LEARNING_RATE = 4e-3
+_EPSILON = 3e-4  # Large, so that AdamW does not give rare codes the steps of common ones.
+_DECAY, _AT_ROWS = 1.5, 20_000  # Weight decay grows as the labelled rows shrink, with the square root.
+_STRONGEST_DECAY = 20
+_INPUT_DROPOUT, _UNIT_DROPOUT = 0.1, 0.4
+_LARGEST_BATCH = 256
+_FILL_IN_WEIGHT, _RECALL_WEIGHT, _OTHER_OUTPUT_WEIGHT = 1.5, 0.5, 0.7
 
 
 @frozen
@@ -50,8 +36,36 @@ class Recipe:
     averaging: bool
 
 
+class _Weights:
+    """A tensor, its running average, and AdamW's state. `torch.optim`'s classes take seconds to import a compiler."""
+
+    def __init__(self, value: Tensor, rate: float, decay: float) -> None:
+        self.average, self.value = value.clone(), value.requires_grad_()
+        self._state = [torch.zeros_like(value)], [torch.zeros_like(value)], list[Tensor](), [value.new_zeros(())]
+        self._rate, self._decay = rate, decay
+
+    @torch.no_grad()
+    def descend(self, share: float) -> None:
+        assert self.value.grad is not None
+        adamw(
+            [self.value],
+            [self.value.grad],
+            *self._state,
+            lr=self._rate,
+            weight_decay=self._decay,
+            beta1=0.9,
+            beta2=0.99,
+            eps=_EPSILON,
+            amsgrad=False,
+            maximize=False,
+            fused=True,
+        )
+        self.value.grad = None
+        self.average.lerp_(self.value, share)
+
+
 class Member:
-    """Learns from the rows of the patients in `allowed`, and from nothing else of the others."""
+    """Learns from the `allowed` rows. All the rows of a patient must be allowed, or none."""
 
     def __init__(self, source: Source, lessons: Lessons, allowed: Bools, recipe: Recipe, rng: np.random.Generator):
         self._source, self._recipe, self._rng, self._steps = source, recipe, rng, 0
@@ -59,122 +73,108 @@ class Member:
         labelled = lessons.labelled[allowed[lessons.labelled]]
         timelines = lessons.timelines[allowed[lessons.timelines] & recipe.fill_in]
         pairs = lessons.pairs[allowed[lessons.pairs[:, 0]] & recipe.recall]
-        batch = P["B"]
+        batch = min(2 * np.sqrt(len(labelled)), _LARGEST_BATCH)
         self._labelled = _shuffled(labelled, batch, rng)
-        self._timelines = _shuffled(timelines, int(P["FB"] * batch), rng) if len(timelines) else None
-        self._pairs = _shuffled(pairs, int(P["RB"] * batch), rng) if len(pairs) else None
+        self._timelines = _shuffled(timelines, 2 * batch, rng) if len(timelines) else None
+        self._pairs = _shuffled(pairs, 0.5 * batch, rng) if len(pairs) else None
 
         is_open = lessons.open[labelled]
         rates = ((lessons.coming[labelled] & is_open).sum(axis=0) + 0.5) / (is_open.sum(axis=0) + 1)
         # Every disease counts alike in the mean AUC, so common ones must not take over the units.
         usual = np.median(rates[: recipe.diseases])
-        emphasis = (np.maximum(rates, usual / 2) / (2 * usual)) ** -P["dw"]
-        emphasis[recipe.diseases :] *= P["aux"]
+        emphasis = (np.maximum(rates, usual / 2) / (2 * usual)) ** -0.3
+        emphasis[recipe.diseases :] *= _OTHER_OUTPUT_WEIGHT
         self._emphasis = source.tensor(emphasis.astype(np.float32))
-        self._start(lessons.inputs.shape[1], np.log(rates / (1 - rates)), len(labelled))
+        decay = min(_DECAY * (_AT_ROWS / len(labelled)) ** 0.5, _STRONGEST_DECAY)
+        # Uncentred, the columns that most patients have would act as one huge bias.
+        rows = lessons.inputs[rng.permutation(labelled)[:_AT_ROWS]]
+        self._means = source.tensor(damping(rows.power(2).sum(axis=1)) @ rows / np.float32(rows.shape[0]))
+        self._start(lessons.inputs.shape[1], np.log(rates / (1 - rates)), decay)
 
-    def _start(self, inputs: int, log_odds: Floats, rows: int) -> None:
-        units, outputs, diseases = self._recipe.units, len(log_odds), self._recipe.diseases
-        decay = P["wd"] * (20_000 / max(rows, 1) * 1) ** P["wp"]
-        decay = min(decay, 10)
+    def _start(self, inputs: int, log_odds: Floats, decay: float) -> None:
+        units, outputs, tasks = self._recipe.units, len(log_odds), len(_TASKS)
         start = {  # the value, the relative learning rate, and the weight decay
-            "hidden": (self._rng.normal(0, P["init"], (inputs, units)), 1, decay),
-            "hidden_bias": (np.zeros((3, units)), 1, 0),
+            "hidden": (self._rng.normal(0, 0.05, (inputs, units)), 1, decay),
+            "hidden_bias": (np.zeros((tasks, units)), 1, 0),
             "output": (self._rng.normal(0, 0.02, (outputs, units)), 1, decay),
             "output_above": (np.zeros((self._source.above.shape[1], units)), 1, decay),
-            "output_over_time": (np.zeros((outputs, units)), P["delta"], decay),
-            "gain": (np.ones((3, outputs)), 1, 0),
-            "bias": (np.tile(log_odds, (3, 1)), 1, 0),
-            "kin": (np.zeros((3, RELATIONS, 1)), P["klr"], 0),
-            "kin_by_disease": (np.zeros((3, RELATIONS, diseases)), 1, decay),
+            "output_over_time": (np.zeros((outputs, units)), 0.3, decay),
+            "gain": (np.ones((tasks, outputs)), 1, 0),
+            "bias": (np.tile(log_odds, (tasks, 1)), 1, 0),
+            "kin": (np.zeros((tasks, RELATIONS, 1)), 3, 0),
+            "kin_by_disease": (np.zeros((tasks, RELATIONS, self._recipe.diseases)), 1, decay),
         }
         self._weights = {
-            name: self._source.tensor(value.astype(np.float32)).requires_grad_() for name, (value, *_) in start.items()
+            name: _Weights(self._source.tensor(value.astype(np.float32)), _LEARNING_RATE * rate, decay)
+            for name, (value, rate, decay) in start.items()
         }
-        self._average = {name: weights.detach().clone() for name, weights in self._weights.items()}
-        groups = [
-            {"params": [self._weights[name]], "lr": P["lr"] * rate, "weight_decay": decay}
-            for name, (_, rate, decay) in start.items()
-        ]
-        self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), eps=P["eps"], fused=True)
 
     def step(self) -> None:
-        self._descend()
+        self._find_gradients(list(self._draw()))
         self._steps += 1
-        share = max(P["ema"], 3 / (self._steps + 2)) if self._recipe.averaging else 1
-        for name, weights in self._weights.items():
-            self._average[name].lerp_(weights.detach(), share)
+        # The average covers the last third of the steps, and at most about a hundred.
+        share = max(0.01, 3 / (self._steps + 2)) if self._recipe.averaging else 1
+        for weights in self._weights.values():
+            weights.descend(share)
 
     def _draw(self) -> Iterator[tuple[int, float, Batch]]:
-        yield FORECAST, 1.0, self._source.forecast(next(self._labelled))
+        """Each task, the weight of its loss, and a batch of it."""
+        yield _FORECAST, 1.0, self._source.forecast(next(self._labelled))
         if self._timelines is not None:
-            yield FILL_IN, P["fw"], self._source.fill_in(next(self._timelines), self._generator)
+            yield _FILL_IN, _FILL_IN_WEIGHT, self._source.fill_in(next(self._timelines), self._generator)
         if self._pairs is not None:
             _, earlier, following = next(self._pairs).T
-            yield RECALL, P["rw"], self._source.recall(earlier + 1 + self._rng.integers(following), earlier)
+            yield _RECALL, _RECALL_WEIGHT, self._source.recall(earlier + 1 + self._rng.integers(following), earlier)
 
-    def _descend(self) -> None:
-        weights, diseases = self._weights, self._recipe.diseases
-        tasks, shares, batches = zip(*self._draw(), strict=True)
-        sizes = [len(batch.truth) for batch in batches]
-        starts = np.cumsum([0, *sizes]).tolist()
-        parts = (
-            batch.entries._replace(rows=batch.entries.rows + start)
-            for batch, start in zip(batches, starts, strict=False)
-        )
-        sums, kin = self._read(Entries(*map(torch.cat, zip(*parts, strict=True))), starts[-1])
-        logits, slopes, shared = [], [], self._shared_output(weights)
-        for task, share, batch, units, related in zip(
-            tasks, shares, batches, sums.split(sizes), kin.split(sizes), strict=True
-        ):
-            units = functional.gelu(units + weights["hidden_bias"][task])
-            units = units * self._kept(units.shape, P["do"])
-            found = torch.addmm(weights["bias"][task], units, self._output(weights, shared, task).T)
-            direct = (related * (weights["kin"][task] + weights["kin_by_disease"][task])).sum(1)
-            # The slope of the log loss, whose value is never needed.
-            slope = found.detach().clone()
+    def _find_gradients(self, lessons: list[tuple[int, float, Batch]]) -> None:
+        weights, diseases = {name: part.value for name, part in self._weights.items()}, self._recipe.diseases
+        sizes = [len(batch.truth) for *_, batch in lessons]
+        whole = Entries.stack([batch.entries for *_, batch in lessons], sizes)
+        factors = damping(whole.values.new_zeros(sum(sizes)).index_add_(0, whole.rows, whole.values.square()))
+        entries = whole._replace(values=whole.values * self._dropout(whole.values.shape, _INPUT_DROPOUT))
+        sums = entries.times(weights["hidden"].detach(), sum(sizes)).requires_grad_()
+        centre = (self._means @ weights["hidden"].detach()).requires_grad_()
+        parts = (sums * factors[:, None] - centre).split(sizes), self._source.kin(entries, sum(sizes)).split(sizes)
+
+        outputs, slopes, layers = [], [], self._output_layers(weights)
+        for (task, share, batch), units, kin in zip(lessons, *parts, strict=True):
+            units = functional.gelu(units + weights["hidden_bias"][task]) * self._dropout(units.shape, _UNIT_DROPOUT)
+            found = functional.linear(units, layers[task] * weights["gain"][task, :, None], weights["bias"][task])
+            direct = (kin * (weights["kin"][task] + weights["kin_by_disease"][task])).sum(1)
+            # The slope of the log loss; its value is never needed.
+            slope = found.detach()
             slope[:, :diseases] += direct.detach()
-            slope.sigmoid_().sub_(batch.truth.float()).mul_(batch.counted).mul_(self._emphasis * (share / len(slope)))
-            if task == FORECAST and not P["anext"]:
-                slope[:, diseases:] = 0
-            logits += [found, direct]
+            slope.sigmoid_().sub_(batch.truth).mul_(batch.counted).mul_(self._emphasis * (share / len(slope)))
+            outputs += [found, direct]
             slopes += [slope, slope[:, :diseases]]
-        self._optimiser.zero_grad()
-        torch.autograd.backward(logits, slopes)
-        self._optimiser.step()
-
-    def _read(self, entries: Entries, count: int) -> tuple[Tensor, Tensor]:
-        """Each row's input to the units, and what it has of each disease's kin."""
-        rows, columns, values = entries
-        factors = damping(values.new_zeros(count).index_add_(0, rows, values * values)) / (1 - P["ido"])
-        rows, columns, values = entries.where(self._kept(values.shape, P["ido"]))
-        offsets = torch.searchsorted(rows, torch.arange(count, device=rows.device))
-        sums, kin = (
-            functional.embedding_bag(columns, table, offsets, mode="sum", per_sample_weights=values)
-            for table in (self._weights["hidden"], self._source.kin)
+        torch.autograd.backward(outputs, slopes)
+        assert sums.grad is not None
+        assert centre.grad is not None
+        # Twice as fast as the gradient of `embedding_bag`.
+        weights["hidden"].grad = (
+            entries.transposed().times(sums.grad, len(weights["hidden"])).addr_(self._means, centre.grad)
         )
-        return sums * factors[:, None], kin.view(count, RELATIONS, -1)
 
-    def _kept(self, shape: torch.Size, dropped: float) -> Tensor:
+    def _dropout(self, shape: torch.Size, share: float) -> Tensor:
         draws = torch.rand(shape, generator=self._generator, device=self._source.device)
-        return draws.gt_(dropped).div_(1 - dropped)
+        return draws.gt_(share).div_(1 - share)
 
-    def _shared_output(self, weights: dict[str, Tensor]) -> Tensor:
-        return torch.addmm(weights["output"], self._source.above, weights["output_above"], alpha=P["ho"])
-
-    def _output(self, weights: dict[str, Tensor], shared: Tensor, task: int) -> Tensor:
-        return (
-            shared if task == FILL_IN or (task == RECALL and not P["rd"]) else shared + weights["output_over_time"]
-        ) * weights["gain"][task, :, None]
+    def _output_layers(self, weights: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        """For each task. What goes with a disease is the first guess at what comes before or after it."""
+        together = torch.addmm(weights["output"], self._source.above, weights["output_above"], alpha=0.5)
+        over_time = together + weights["output_over_time"]
+        return over_time, together, over_time
 
     def network(self) -> Network:
         """The forecasting part of the averaged weights, as arrays of its own."""
-        weights, diseases = self._average, self._recipe.diseases
-        output = self._output(weights, self._shared_output(weights), FORECAST)[:diseases].T
-        kin = _array(weights["kin"][FORECAST] + weights["kin_by_disease"][FORECAST])
+        weights, diseases = {name: part.average for name, part in self._weights.items()}, self._recipe.diseases
+        output = self._output_layers(weights)[_FORECAST] * weights["gain"][_FORECAST, :, None]
+        kin = _array(weights["kin"][_FORECAST] + weights["kin_by_disease"][_FORECAST])
         return Network(
-            Linear(_array(weights["hidden"]), _array(weights["hidden_bias"][FORECAST])),
-            Linear(_array(output), _array(weights["bias"][FORECAST, :diseases])),
+            Linear(
+                _array(weights["hidden"]), _array(weights["hidden_bias"][_FORECAST] - self._means @ weights["hidden"])
+            ),
+            Linear(_array(output[:diseases].T), _array(weights["bias"][_FORECAST, :diseases])),
             self._source.links.kin @ sparse.vstack([sparse.diags_array(relation) for relation in kin], format="csr"),
         )
 
@@ -183,7 +183,7 @@ def _array(tensor: Tensor) -> Floats:
     return tensor.cpu().numpy().copy()
 
 
-def _shuffled(items: Ints, size: int, rng: np.random.Generator) -> Iterator[Ints]:
+def _shuffled(items: Ints, size: float, rng: np.random.Generator) -> Iterator[Ints]:
     """Batches without end, of about this size, which use every item once before any twice."""
     while True:
-        yield from np.array_split(rng.permutation(items), max(round(len(items) / size), 1))
+        yield from np.array_split(rng.permutation(items), int(np.clip(round(len(items) / size), 1, len(items))))

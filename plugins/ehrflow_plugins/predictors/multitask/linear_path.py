@@ -8,7 +8,7 @@ from ehrflow_core import Context, Floats, Labels, Matrix
 from ehrflow_plugins.predictors.linear_search import ROUGH, search_penalty
 from ehrflow_plugins.predictors.linear_solver import Design, Linear, solve
 from ehrflow_plugins.predictors.multitask.ensemble import log_loss
-from ehrflow_plugins.predictors.multitask.sampling import sample_rows
+from ehrflow_plugins.predictors.sampling import sample_rows
 
 _MOST_VALUES = 6_000_000
 _SHARES = np.linspace(0, 1, 21)

@@ -12,7 +12,7 @@ def sample_rows(matrix: Matrix, labels: Labels, wanted: Bools, most_values: int,
     stored = matrix.shape[1] if isinstance(matrix, np.ndarray) else np.diff(matrix.indptr)
     sizes = (stored + len(labels.diseases)) * wanted
     patients, owners = np.unique(labels.patients, return_inverse=True)
-    turns = context.rng("multitask sample").random(len(patients))[owners] * np.where(labels.extra, _CASE_PREFERENCE, 1)
+    turns = context.rng("row sample").random(len(patients))[owners] * np.where(labels.extra, _CASE_PREFERENCE, 1)
     order = np.argsort(turns)
     last = min(int(np.searchsorted(np.cumsum(sizes[order]), most_values)), len(order) - 1)
     return np.flatnonzero(wanted & (turns <= turns[order[last]]))
