@@ -118,7 +118,7 @@ def _count_stays(count: int, profile: Profile, signal: Signal, rng: np.random.Ge
 def _run_course(
     vocabulary: Vocabulary, age: Floats, sex: np.ndarray, owner: Ints, years: Floats, rng: np.random.Generator
 ) -> tuple[Bools, Bools]:
-    """A chronic condition begins, alone or after a cause, and is found later. An acute one strikes those prone to it."""
+    """A chronic condition begins, alone or after a cause, and is found later. An acute one strikes the prone."""
     count = len(age)
     # Diseases of one ICD chapter, roughly an organ system, tend to come together.
     chapters = vocabulary.conditions["code"].str.head(1)
