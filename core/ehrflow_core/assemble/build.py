@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
+from ehrflow_core.arrays import Ints
 from ehrflow_core.assemble.encounters import DraftEncounters, count_oddities, days_as_encounters
 from ehrflow_core.assemble.events import StagedEvents
 from ehrflow_core.assemble.identifiers import Index
@@ -70,7 +71,7 @@ def assemble(
     staged = StagedEvents(staging.release(), len(patients), context)
     if draft is None:
         encounters = days_as_encounters(staged.link_to_days(), patients)
-        encounter_rows = np.arange(len(encounters), dtype=np.int32)
+        encounter_rows: Ints = np.arange(len(encounters), dtype=np.int32)
     else:
         encounters, encounter_rows = draft.settle()
     count_oddities(encounters, patients, tallies)

@@ -115,7 +115,10 @@ def _distinct_rows(columns: list[pl.Series | None]) -> tuple[Ints, pl.DataFrame]
             places, pairs = _renumber(places.astype(np.int64) * len(values) + numbers)
             earlier, own = np.divmod(pairs, len(values))
             distinct = {other: known.gather(earlier) for other, known in distinct.items()} | {name: values.gather(own)}
-    table = pl.select(**distinct, **{name: pl.lit(value, pl.String) for name, value in constants.items()})
+    table = pl.select(
+        *(values.alias(name) for name, values in distinct.items()),
+        *(pl.lit(value, pl.String).alias(name) for name, value in constants.items()),
+    )
     return np.zeros(length, dtype=np.intp) if places is None else places, table.select(IDENTITY)
 
 

@@ -6,7 +6,7 @@ import polars as pl
 from ehrflow_core.arrays import Ints
 from ehrflow_core.assemble.identifiers import ABSENT, EncounterIndex, Index
 from ehrflow_core.assemble.patients import one_row_each, with_patients
-from ehrflow_core.assemble.times import NO_TIME, column, end_of_day, reached
+from ehrflow_core.assemble.times import NO_TIME, column, end_of_day, reached, unless_never
 from ehrflow_core.records import ENCOUNTERS, TIME
 from ehrflow_core.tallies import Tallies
 
@@ -22,7 +22,7 @@ class DraftEncounters:
         rows = given.select(
             pl.col("encounter_id").cast(pl.String),
             column(given, "start", TIME),
-            reached(given, "end", midnight_is_date),
+            unless_never(reached(given, "end", midnight_is_date)),
         )
         rows = with_patients(rows, pl.Series(index.find(given["patient_id"])), _TABLE, tallies)
         rows = tallies.leave_out(rows, pl.col("encounter_id").is_null(), _TABLE, "no encounter identifier")

@@ -55,8 +55,8 @@ class StagedEvents:
         """Renumber encounters and codes, hold billed codes back, and sort. `billed` is by the codes' old numbers."""
         columns, stays = self._columns, _Stays(encounters)
         for start in range(0, len(self._places), _BLOCK):
-            links = columns["encounter"][start : start + _BLOCK]
-            links[:] = encounter_rows.take(links)
+            part = slice(start, start + _BLOCK)  # A named view would keep the whole column alive.
+            columns["encounter"][part] = encounter_rows.take(columns["encounter"][part])
 
         def arrange(block: slice) -> None:
             places = self._places[block]
@@ -151,4 +151,5 @@ class _Stays:
     def _keys(patients: Ints, times: Ints) -> Ints:
         # 37 bits of seconds reach 2,000 years to either side of 1970, and leave room for 134 million patients.
         seconds = (times // SECOND + 2**36).clip(0, 2**37 - 1)
-        return patients.astype(np.uint64) << np.uint64(37) | seconds.astype(np.uint64)
+        keys: Ints = patients.astype(np.uint64) << np.uint64(37) | seconds.astype(np.uint64)
+        return keys

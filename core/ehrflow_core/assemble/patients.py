@@ -2,11 +2,12 @@
 
 import polars as pl
 
-from ehrflow_core.assemble.times import column, reached
+from ehrflow_core.assemble.times import column, reached, unless_never
 from ehrflow_core.errors import DataError
 from ehrflow_core.records import TIME
 from ehrflow_core.tallies import Tallies
 
+NO_PATIENT = "patient is not in the patients table"
 _SEXES = {
     **dict.fromkeys(["f", "female", "w", "woman", "feminine"], "female"),
     **dict.fromkeys(["m", "male", "man", "masculine"], "male"),
@@ -19,14 +20,18 @@ def tidy_patients(given: pl.DataFrame, tallies: Tallies, midnight_is_date: bool)
         column(given, "birth", TIME),
         column(given, "sex", pl.String).str.strip_chars().str.to_lowercase(),
         column(given, "race", pl.String),
-        reached(given, "death", midnight_is_date),
+        unless_never(reached(given, "death", midnight_is_date)),
         column(given, "split", pl.String),
     )
     patients = tallies.leave_out(patients, pl.col("patient_id").is_null(), "patients", "no patient identifier")
     sex = pl.col("sex").replace_strict(_SEXES, default=None, return_dtype=pl.String)
     unknown = pl.col("sex").is_not_null() & sex.is_null()
     tallies.count(patients, unknown, "patients", "adjusted", "sex is neither female nor male: left empty")
-    return one_row_each(patients.with_columns(sex), ["patient_id"], "patients", tallies).sort("patient_id")
+    # A filler such as 1900-01-01 would put the patient's whole record after their death.
+    unborn = (pl.col("death").dt.year() < pl.col("birth").dt.year()).fill_null(False)
+    tallies.count(patients, unborn, "patients", "adjusted", "death precedes birth: left empty")
+    patients = patients.with_columns(sex, death=pl.when(~unborn).then("death"))
+    return one_row_each(patients, ["patient_id"], "patients", tallies).sort("patient_id")
 
 
 def one_row_each(frame: pl.DataFrame, key: list[str], table: str, tallies: Tallies) -> pl.DataFrame:
@@ -48,6 +53,3 @@ def one_row_each(frame: pl.DataFrame, key: list[str], table: str, tallies: Talli
 def with_patients(frame: pl.DataFrame, rows: pl.Series, table: str, tallies: Tallies) -> pl.DataFrame:
     """Add the column `patient`, leaving out the rows that have none."""
     return tallies.leave_out(frame.with_columns(patient=rows), pl.col("patient") < 0, table, NO_PATIENT)
-
-
-NO_PATIENT = "patient is not in the patients table"

@@ -16,6 +16,11 @@ def end_of_day(time: pl.Expr) -> pl.Expr:
     return time.dt.date().cast(TIME) + pl.duration(seconds=86_399)
 
 
+def unless_never(time: pl.Expr) -> pl.Expr:
+    """Null for 9999-12-31 and the like, which databases write for "not yet"."""
+    return pl.when(time.dt.year() < 9000).then(time)
+
+
 def column(frame: pl.DataFrame, name: str, dtype: pl.DataType | type[pl.DataType]) -> pl.Expr:
     """An optional column."""
     return (pl.col(name) if name in frame.columns else pl.repeat(None, pl.len())).cast(dtype).alias(name)

@@ -160,7 +160,7 @@ class Measurement(Number):
         return text.str.strip_chars_start("<>=~\u2264\u2265").str.strip_suffix("%")
 
     def _object(self, cells: pl.Series, unread: pl.Series, reading: Reading) -> None:
-        reading.tallies.add(reading.table, "kept", "value is not a number: read without it", unread.sum())
+        reading.tallies.add(reading.table, "kept", "value is not a number: read without it", int(unread.sum()))
 
 
 def _only_with(mark: str, thousands: str) -> str:

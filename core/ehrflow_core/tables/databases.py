@@ -59,7 +59,7 @@ def _unreadable(label: str, reason: str, remedy: str) -> DataError:
 
 @frozen
 class Postgres:
-    url: str = field(repr=False, converter=lambda url: POSTGRES_URL.sub("postgresql://", url))
+    url: str = field(repr=False)
     selector = staticmethod(_selector)
     catalog = """
         SELECT nspname::text, relname::text, attname::text, format_type(atttypid, NULL)

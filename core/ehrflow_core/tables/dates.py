@@ -19,6 +19,7 @@ _EVIDENCE = {
     "day-first": rf"^{_OVER_12}[-/. ]+\d\d?[-/. ]+\d{{4}}",
     "month-first": rf"^\d\d?[-/. ]+{_OVER_12}[-/. ]+\d{{4}}",
 }
+_YEAR_1000 = -970 * 31_556_952 * 10**6  # in microseconds
 _ISO = "Write dates like 2024-01-31 or 2024-01-31 14:30:00."
 
 
@@ -42,9 +43,6 @@ class Time(Column):
         if times.null_count() > cells.null_count():
             _explain(trimmed(cells, MISSING_VALUE), times, reading)
         return times
-
-
-_YEAR_1000 = -970 * 31_556_952 * 10**6
 
 
 def _parse_carefully(hard: pl.Series, cells: pl.Series, reading: Reading) -> pl.Series:

@@ -1,4 +1,4 @@
-"""CSV and its relatives. Arrow parses them, one block at a time, as text unless the cells are plainly numbers or times."""
+"""CSV and its relatives. Arrow parses them, one block at a time."""
 
 import codecs
 import csv

@@ -95,7 +95,7 @@ def _open(location: Location, context: Context) -> Catalog | Postgres | DuckDb |
     if isinstance(location, Mapping):
         return Named({name: Frame.of(name, frame) for name, frame in location.items()})
     if POSTGRES_URL.match(location):
-        return Postgres(location)
+        return Postgres(POSTGRES_URL.sub("postgresql://", location))
     path = Path(location).expanduser()
     try:
         if location and path.is_dir():

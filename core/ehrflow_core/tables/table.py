@@ -20,6 +20,7 @@ from ehrflow_core.tallies import Tallies
 Item = TypeVar("Item")
 _BATCH_ROWS, _LARGE_BATCH_ROWS = 500_000, 10_000
 _BATCHES_AHEAD = 3
+_WRITTEN = "\0written"  # a column that marks the lines that are not blank
 
 
 @frozen(eq=False)
@@ -122,9 +123,6 @@ class Table:
             f"{part.label} has no column {column.names[0]!r}. Its header has: {shown}. "
             + (self.advice or "Add the column, or correct its name.")
         )
-
-
-_WRITTEN = "\0written"
 
 
 def _parse(raw: pl.DataFrame, key: str, column: Column, reading: Reading, part: Part, first_row: int) -> pl.Series:

@@ -24,7 +24,8 @@ def infer_systems(counts: pl.DataFrame, chosen: str | None, table: Table) -> pl.
         return counts.with_columns(system=pl.lit(stated))
     code = pl.col("code").str.to_uppercase()
     codes = counts.with_columns(code.str.contains(shape).alias(system) for system, shape in _SHAPES.items())
-    if stated is None and codes.filter(pl.col(ICD9) | pl.col(ICD10))["rows"].sum() < _MOSTLY * codes["rows"].sum():
+    share = pl.col("rows").filter(pl.col(ICD9) | pl.col(ICD10)).sum() / pl.col("rows").sum()
+    if stated is None and codes.select(share).item() < _MOSTLY:
         codes = codes.with_columns(system=pl.lit(LOCAL))
     else:
         codes = codes.with_columns(system=_the_only(pl.col(ICD9), pl.col(ICD10)))
