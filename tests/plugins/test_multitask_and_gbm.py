@@ -107,25 +107,25 @@ def test_no_row_of_a_patient_informs_their_own_held_out_score(plugin):
 
 
 def test_patients_who_make_no_case_teach_what_goes_together():
-    """Codes 10 to 19 each go with one disease. Twelve cases cannot show that; many timelines do."""
-    rng = np.random.default_rng(0)
+    """Each of 150 codes goes with one disease. Some are in no case, but in the other patients' timelines."""
+    rng, codes = np.random.default_rng(0), CODES[:5] + [str(code) for code in range(500, 650)]
 
     def people(count):
-        causes = np.eye(10, dtype=bool)[rng.integers(10, size=count)]
-        return causes & (rng.random((count, 1)) < 0.6) | (rng.random((count, 10)) < 0.05), causes
+        causes = rng.integers(150, size=count)
+        return np.eye(5, dtype=bool)[causes % 5] & (rng.random((count, 1)) < 0.8), np.eye(150)[causes]
 
-    (values, causes), (truth, new) = people(2012), people(500)
-    whole = np.arange(2012)[:, None] >= 12
+    (values, causes), (truth, new) = people(3000), people(500)
+    unseen = ~new[:, causes[:100].any(axis=0)].any(axis=1)
+    truth, new = truth[unseen], new[unseen]
+    whole = np.arange(3000)[:, None] >= 100
     eligible = np.broadcast_to(~whole, values.shape)
     labels = labels_of(values & ~whole, eligible=eligible, present=values & whole, extra=whole[:, 0])
-    features, tested = coded(np.hstack([values & whole, causes])), coded(np.hstack([np.zeros_like(new), new]))
+    features, tested = coded(np.hstack([values & whole, causes]), codes), coded(np.hstack([truth * 0, new]), codes)
+    plugins = (Multitask(members=2, max_steps=150, fill_in=flag) for flag in (True, False))
     with_them, without = (
-        roc_auc_score(
-            truth, Multitask(units=32, members=2, fill_in=flag).fit(features, labels, Context()).predict(tested)
-        )
-        for flag in (True, False)
+        roc_auc_score(truth, each.fit(features, labels, Context()).predict(tested)) for each in plugins
     )
-    assert with_them > without + 0.02
+    assert with_them > without + 0.1
 
 
 def test_a_hidden_diagnosis_takes_its_descendants_and_its_lone_ancestors_with_it():
@@ -177,8 +177,8 @@ def test_gbm_predicts_as_its_boosters_do_and_travels_to_a_cluster():
     bins = Bins(matrix, {"objective": "binary", "metric": "None", "num_leaves": 12, "verbosity": -1, "num_threads": 1})
     # Without the first fold there is one class, so a single booster is left and it scores the second fold.
     folds = np.where(~labels.values[:, 0] & (np.arange(600) < 200), 1, 0)
-    grown = boost(bins, labels, folds, 10, (0, 0.0))
+    grown = boost(bins, labels, folds, 10, (0, 0.0, 0))
     margins = grown.forest.mean(grown.questions.answers(matrix), 600)
     assert 1 / (1 + np.exp(-margins[folds == 1])) == pytest.approx(grown.held_out[folds == 1], abs=1e-5)
-    again = boost(pickle.loads(pickle.dumps(bins)), labels, folds, 10, (0, 0.0))
+    again = boost(pickle.loads(pickle.dumps(bins)), labels, folds, 10, (0, 0.0, 0))
     assert np.array_equal(again.held_out, grown.held_out, equal_nan=True)

@@ -12,7 +12,8 @@ from ehrflow_plugins.predictors.questions import Questions
 from ehrflow_plugins.predictors.trees import Forest
 
 _ROUNDS_A_CHECK = 10
-_PATIENCE = 3  # checks
+_PATIENCE = 2  # checks
+_NEGATIVES_A_POSITIVE, _FEWEST_NEGATIVES = 15, 2000
 
 
 class Bins:
@@ -46,15 +47,16 @@ class Boosted:
     held_out: Floats
 
 
-def boost(bins: Bins, labels: Labels, folds: Ints, most_rounds: int, disease: tuple[int, float]) -> Boosted:
+def boost(bins: Bins, labels: Labels, folds: Ints, most_rounds: int, disease: tuple[int, float, int]) -> Boosted:
     """A booster for each inner fold. They stop at the round where the folds held aside do best together."""
-    column, start = disease
+    column, start, seed = disease
     eligible, values = labels.eligible[:, column], labels.values[:, column].astype(np.float32)
     boosters, held_aside = [], []
     for fold in np.unique(folds[eligible]):
         inside, outside = np.flatnonzero(eligible & (folds != fold)), np.flatnonzero(eligible & (folds == fold))
         if 0 < values[inside].sum() < len(inside):
-            booster = lightgbm.Booster(bins.parameters, bins.of_rows(inside, values, start))
+            inside, weights = _fewer_negatives(inside, values, np.random.default_rng([seed, fold]))
+            booster = lightgbm.Booster(bins.parameters, bins.of_rows(inside, values, start).set_weight(weights))
             boosters.append(booster.add_valid(bins.of_rows(outside, values, start), "held aside"))
             held_aside.append(outside)
 
@@ -74,6 +76,14 @@ def boost(bins: Bins, labels: Labels, folds: Ints, most_rounds: int, disease: tu
             break
     texts = [booster.model_to_string(best) for booster in boosters]
     return Boosted(*_read_trees(texts), held_out)
+
+
+def _fewer_negatives(rows: Ints, values: Floats, rng: np.random.Generator) -> tuple[Ints, Floats]:
+    """Rows and their weights. For a rare disease, further negatives cost time and tell next to nothing."""
+    positive = values[rows] > 0
+    share = min(max(_NEGATIVES_A_POSITIVE * positive.sum(), _FEWEST_NEGATIVES) / (~positive).sum(), 1)
+    kept = positive | (rng.random(len(rows)) < share)
+    return rows[kept], np.where(positive[kept], 1, 1 / share)
 
 
 def _loss_and_scores(scores: Floats, rows: Ints) -> Any:

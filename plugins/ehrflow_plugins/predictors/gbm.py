@@ -9,7 +9,7 @@ from ehrflow_core import Context, Features, Floats, Form, Labels, hookimpl, opti
 from ehrflow_core.arrays import offsets_of
 from ehrflow_plugins.predictors.linear_solver import LOGISTIC
 from ehrflow_plugins.predictors.questions import Questions
-from ehrflow_plugins.predictors.sampling import sample_rows
+from ehrflow_plugins.predictors.sampling import commonest_columns, filled_rows, sample_rows
 from ehrflow_plugins.predictors.trees import Forests
 
 _INNER_FOLDS = 3
@@ -40,11 +40,12 @@ class Gbm:
     learns_from_extras: ClassVar[bool] = True
 
     rounds: int = option(500, "Most trees of a booster.", minimum=1, maximum=10_000)
-    learning_rate: float = option(0.05, "The share of each tree's correction that is taken.", minimum=1e-4, maximum=1)
+    learning_rate: float = option(0.08, "The share of each tree's correction that is taken.", minimum=1e-4, maximum=1)
     leaves: int = option(8, "Most leaves of a tree.", minimum=2, maximum=1024)
     min_leaf: int = option(20, "Fewest cases in a leaf.", minimum=1, maximum=1_000_000)
     l2: float = option(20.0, "The L2 penalty on the leaves' values.", minimum=0, maximum=1e9)
     feature_share: float = option(0.2, "The share of columns that each tree may use.", minimum=1e-3, maximum=1)
+    max_columns: int = option(2000, "Use at most this many columns, those that are least often zero.", minimum=1)
     earlier_cutoffs: bool = option(True, "Also learn from the training patients' earlier cutoffs.")
 
     def fit(self, features: Features, labels: Labels, context: Context) -> FittedGbm:
@@ -59,14 +60,20 @@ class Gbm:
         used = labels.take(rows)
         positives = used.values.sum(axis=0, dtype=np.float32)
         intercepts = LOGISTIC.constant(positives, used.eligible.sum(axis=0, dtype=np.float32) - positives)
-        bins = Bins(features.matrix[rows], self._parameters(context))
+        matrix = features.matrix[rows]
+        # With no column at all LightGBM refuses to start.
+        columns = commonest_columns(filled_rows(matrix) + 1, self.max_columns)
+        bins = Bins(matrix[:, columns], self._parameters(context))
         folds = used.inner_folds(_INNER_FOLDS, context.rng("gbm"))
-        diseases = list(enumerate(intercepts.tolist()))
+        diseases = [
+            (place, float(intercepts[place]), context.draw_seed("gbm", name))
+            for place, name in enumerate(labels.diseases)
+        ]
         grown = context.map("Boosting trees", boost, diseases, bins, used, folds, self.rounds)
 
         firsts = offsets_of(np.array([len(part.questions) for part in grown])).tolist()
         questions = Questions(
-            np.concatenate([part.questions.columns for part in grown]),
+            columns[np.concatenate([part.questions.columns for part in grown])],
             np.concatenate([part.questions.thresholds for part in grown]),
         )
         forests = (evolve(part.forest, asked=part.forest.asked + at) for part, at in zip(grown, firsts, strict=False))

@@ -7,6 +7,19 @@ from ehrflow_core import Bools, Context, Ints, Labels, Matrix
 _CASE_PREFERENCE = 3  # The study's own cases are this much likelier to be kept than extra rows.
 
 
+def filled_rows(matrix: Matrix) -> Ints:
+    """How many rows are not zero in each column."""
+    if isinstance(matrix, np.ndarray):
+        return np.asarray(np.count_nonzero(matrix, axis=0))
+    return np.bincount(matrix.indices[matrix.data != 0], minlength=matrix.shape[1])
+
+
+def commonest_columns(filled: Ints, count: int) -> Ints:
+    """In their own order. A column of zeros is never among them."""
+    commonest = np.argsort(-filled, kind="stable")[:count]
+    return np.sort(commonest[filled[commonest] > 0])
+
+
 def sample_rows(matrix: Matrix, labels: Labels, wanted: Bools, most_values: int, context: Context) -> Ints:
     """The wanted rows of as many random patients as hold about `most_values` features and labels."""
     stored = matrix.shape[1] if isinstance(matrix, np.ndarray) else np.diff(matrix.indptr)

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from ehrflow_core import Context, Curve, Features, Floats, Form, Labels, OptionError, hookimpl, option
 from ehrflow_plugins.predictors.linear_solver import LOGISTIC, Linear
-from ehrflow_plugins.predictors.multitask.ensemble import train_together
+from ehrflow_plugins.predictors.multitask.ensemble import levelled, train_together
 from ehrflow_plugins.predictors.multitask.families import Families
 from ehrflow_plugins.predictors.multitask.lessons import Lessons, fullest_rows
 from ehrflow_plugins.predictors.multitask.linear_path import mix_in_linear
@@ -95,7 +95,7 @@ class Multitask:
         held_out = np.full(labels.values.shape, np.nan, np.float32)
         for network, rows in zip(networks, held_aside, strict=True):
             held_out[rows] = network.margins(matrix[rows])
-        return Network.mean(networks), held_out, (curve,)
+        return Network.mean(networks), levelled(held_out, held_aside), (curve,)
 
 
 def _base_rates(inputs: Inputs, features: Features, labels: Labels) -> FittedMultitask:

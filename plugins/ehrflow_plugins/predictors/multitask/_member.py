@@ -20,10 +20,12 @@ from ehrflow_plugins.predictors.multitask.model import Network, damping
 _TASKS = _FORECAST, _FILL_IN, _RECALL = range(3)
 _LEARNING_RATE = 4e-3
 _EPSILON = 3e-4  # Large, so that AdamW does not give rare codes the steps of common ones.
-_DECAY, _AT_ROWS = 1.5, 20_000  # Weight decay grows as the labelled rows shrink, with the square root.
-_STRONGEST_DECAY = 20
+_DECAY, _AT_ROWS = 1.5, 34_000  # Weight decay falls with the square root of the rows.
+_WORTH_OF_A_TIMELINE = 1 / 8  # of a labelled row
+_STRONGEST_DECAY = 10
 _INPUT_DROPOUT, _UNIT_DROPOUT = 0.1, 0.4
 _LARGEST_BATCH = 256
+_ROWS_FOR_MEANS = 5000
 _FILL_IN_WEIGHT, _RECALL_WEIGHT, _OTHER_OUTPUT_WEIGHT = 1.5, 0.5, 0.7
 
 
@@ -74,8 +76,9 @@ class Member:
         timelines = lessons.timelines[allowed[lessons.timelines] & recipe.fill_in]
         pairs = lessons.pairs[allowed[lessons.pairs[:, 0]] & recipe.recall]
         batch = min(2 * np.sqrt(len(labelled)), _LARGEST_BATCH)
+        fill_batch = np.clip(2 * np.sqrt(len(timelines)), 2 * batch, 2 * _LARGEST_BATCH)
         self._labelled = _shuffled(labelled, batch, rng)
-        self._timelines = _shuffled(timelines, 2 * batch, rng) if len(timelines) else None
+        self._timelines = _shuffled(timelines, fill_batch, rng) if len(timelines) else None
         self._pairs = _shuffled(pairs, 0.5 * batch, rng) if len(pairs) else None
 
         is_open = lessons.open[labelled]
@@ -85,9 +88,11 @@ class Member:
         emphasis = (np.maximum(rates, usual / 2) / (2 * usual)) ** -0.3
         emphasis[recipe.diseases :] *= _OTHER_OUTPUT_WEIGHT
         self._emphasis = source.tensor(emphasis.astype(np.float32))
-        decay = min(_DECAY * (_AT_ROWS / len(labelled)) ** 0.5, _STRONGEST_DECAY)
+        decay = min(
+            _DECAY * (_AT_ROWS / (len(labelled) + _WORTH_OF_A_TIMELINE * len(timelines))) ** 0.5, _STRONGEST_DECAY
+        )
         # Uncentred, the columns that most patients have would act as one huge bias.
-        rows = lessons.inputs[rng.permutation(labelled)[:_AT_ROWS]]
+        rows = lessons.inputs[rng.permutation(labelled)[:_ROWS_FOR_MEANS]]
         self._means = source.tensor(damping(rows.power(2).sum(axis=1)) @ rows / np.float32(rows.shape[0]))
         self._start(lessons.inputs.shape[1], np.log(rates / (1 - rates)), decay)
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _STEPS_A_ROUND = 10, 60
 _MOST_WATCHED = 2500  # rows a member
-_PATIENCE = 2
+_FEWEST_ROUNDS, _PATIENCE = 8, 2
 _LEAST_GAIN = 1e-4
 
 
@@ -21,6 +21,17 @@ def log_loss(margins: Floats, labels: Labels) -> float:
     """Summed over the eligible pairs."""
     losses = LOGISTIC.value(np.where(labels.values, margins, -margins))
     return float(losses.sum(where=labels.eligible, dtype=np.float64))
+
+
+def levelled(margins: Floats, folds: list[Ints]) -> Floats:
+    """Held-out log-odds with each fold moved to the common mean.
+
+    A model that misses a fold's positives has a lower base rate, which would read as a sign against the scores.
+    """
+    level, moved = margins[np.concatenate(folds)].mean(axis=0), margins.copy()
+    for rows in filter(len, folds):
+        moved[rows] += level - margins[rows].mean(axis=0)
+    return moved
 
 
 def train_together(
@@ -52,4 +63,4 @@ def train_together(
 
 
 def _has_stalled(losses: list[float]) -> bool:
-    return len(losses) > 2 * _PATIENCE and min(losses[-_PATIENCE:]) > min(losses[:-_PATIENCE]) * (1 - _LEAST_GAIN)
+    return len(losses) >= _FEWEST_ROUNDS and min(losses[-_PATIENCE:]) > min(losses[:-_PATIENCE]) * (1 - _LEAST_GAIN)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ehrflow_core import Context, Floats, Labels, Matrix
-from ehrflow_plugins.predictors.linear_search import ROUGH, search_penalty
+from ehrflow_plugins.predictors.linear_search import ROUGH, inner_splits, search_penalty
 from ehrflow_plugins.predictors.linear_solver import Design, Linear, solve
-from ehrflow_plugins.predictors.multitask.ensemble import log_loss
+from ehrflow_plugins.predictors.multitask.ensemble import levelled, log_loss
 from ehrflow_plugins.predictors.sampling import sample_rows
 
 _MOST_VALUES = 6_000_000
@@ -21,9 +21,10 @@ def mix_in_linear(
     """The model, its share, and the mixture's held-out log-odds, given those of the networks."""
     labelled = labels.eligible.any(axis=1)
     rows = sample_rows(matrix, labels, labelled, _MOST_VALUES, context)
-    search = search_penalty(matrix[rows], labels.take(rows), context, advance=advance)
+    part = labels.take(rows)
+    search = search_penalty(matrix[rows], part, context, advance=advance)
     held_out = np.full(labels.values.shape, np.nan, np.float32)
-    held_out[rows] = search.held_out
+    held_out[rows] = levelled(search.held_out, [scored for _, scored in inner_splits(part, context)])
     scored = ~np.isnan(held_out).any(axis=1)
 
     share = 1.0

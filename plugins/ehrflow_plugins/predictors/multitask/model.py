@@ -7,6 +7,7 @@ from attrs import frozen
 
 from ehrflow_core import Curve, Features, Floats, Ints, Matrix
 from ehrflow_plugins.predictors.linear_solver import Linear, column_scales
+from ehrflow_plugins.predictors.sampling import commonest_columns, filled_rows
 
 # Inputs are multiplied by (squared length + _OFFSET) ** _DAMPING, so that a long history does not swamp the units.
 _OFFSET, _DAMPING, _GAIN = 4.0, -0.25, 2.4
@@ -31,13 +32,11 @@ class Inputs:
     def fit(cls, matrix: Matrix) -> Self:
         rows, width = matrix.shape
         if isinstance(matrix, np.ndarray):
-            filled = np.count_nonzero(matrix, axis=0)
             squares = np.einsum("ij,ij->j", matrix, matrix, dtype=np.float64)
         else:
-            filled = np.bincount(matrix.indices, matrix.data != 0, width)
             squares = np.bincount(matrix.indices, np.square(matrix.data, dtype=np.float64), width)
-        commonest = np.argsort(-filled, kind="stable")[:_MOST_COLUMNS]
-        columns = np.sort(commonest[filled[commonest] > 0])
+        filled = filled_rows(matrix)
+        columns = commonest_columns(filled, _MOST_COLUMNS)
         # Sparse columns keep their zeros, and the weight that the representer gave them, unless they are large.
         centres = np.zeros(len(columns), np.float32)
         scales = np.maximum(np.sqrt(squares[columns] / filled[columns]) / 2, 1).astype(np.float32)
