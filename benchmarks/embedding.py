@@ -1,6 +1,6 @@
 """A 10-fold `pdps` study at the paper's scale, beside gensim's skip-gram with the authors' settings, fold by fold.
 
-The peer takes about five core-minutes a fold at full scale, so `folds` lets both sides run only the first few.
+The peer takes over three core-minutes a fold at full scale, so `folds` lets both sides run only the first few.
 """
 
 from itertools import pairwise

@@ -145,7 +145,8 @@ def test_floors_count_patients_not_events():
     assert codes_of(fit(patients, min_patients=1)) == ["A", "B", "C"]
     assert codes_of(fit(patients[:100], min_share=0.07)) == ["A", "B"]
     assert codes_of(fit(patients, min_share=0.07)) == ["A"]
-    for name, value in ("min_share", 0.99), ("min_patients", 94):
+    assert codes_of(fit(patients, min_patients=1, min_stays=2)) == ["C"]
+    for name, value in ("min_share", 0.99), ("min_patients", 94), ("min_stays", 51):
         with pytest.raises(OptionError, match=name.replace("_", "-")):
             fit(patients, **{name: value})
 

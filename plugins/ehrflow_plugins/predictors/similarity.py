@@ -1,7 +1,8 @@
 """What `pdps` and `pdes` share: a vector for each disease, compared with a patient's events."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from attrs import frozen
 
 from ehrflow_core import Context, Curve, EventVectors, Features, Floats, Form, Labels, Matrix
 from ehrflow_core.records import split_keys
+from ehrflow_core.study import Grouping
 from ehrflow_plugins.predictors.decay import Decay, Decaying, event_weights, judging_rows, vectors_of
 from ehrflow_plugins.vectors import unit_rows
 
@@ -38,8 +40,16 @@ class FittedSimilarity:
 
 
 @frozen(kw_only=True)
-class SimilarityPredictor(Decaying):
+class SimilarityPredictor(Decaying, ABC):
     needs: ClassVar[Form] = Form.EVENT_VECTORS
+
+    @abstractmethod
+    def fit(self, features: Features, labels: Labels, context: Context) -> FittedSimilarity: ...
+
+    def fit_held_out(self, features: Features, labels: Labels, context: Context) -> tuple[FittedSimilarity, Floats]:
+        """The labels decide nothing but the decay, so inner folds would give the training rows' own scores again."""
+        fitted = self.fit(features, labels, context)
+        return fitted, fitted.predict(features)
 
     def learn(self, formula: Formula, features: Features, labels: Labels, context: Context) -> tuple[Floats, Decay]:
         """The fields of a `FittedSimilarity`."""
@@ -63,7 +73,8 @@ def disease_vectors(events: EventVectors, labels: Labels) -> Floats:
     """For each disease, the frequency-weighted mean of its codes' vectors, at unit length; zeros if it has none."""
     from ehrflow_core.grouping import group_codes
 
-    groups = group_codes(split_keys(pl.Series(events.keys, dtype=pl.String)), labels.grouping)["disease"]
+    codes = split_keys(pl.Series(events.keys, dtype=pl.String))
+    groups = group_codes(codes, cast(Grouping, labels.grouping))["disease"]
     rows = groups.replace_strict(labels.diseases, range(len(labels.diseases)), default=-1).fill_null(-1).to_numpy()
     sums, coded = np.zeros((len(labels.diseases), events.vectors.shape[1])), rows >= 0
     np.add.at(sums, rows[coded], events.frequencies[coded, None] * events.vectors[coded])

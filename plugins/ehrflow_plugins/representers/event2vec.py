@@ -84,6 +84,7 @@ class Event2Vec:
     min_share: float = option(
         0.0, "Drop an event that a smaller share of training patients have.", minimum=0, maximum=1
     )
+    min_stays: int = option(0, "Learn only from patients with at least this many stays.", minimum=0)
     abnormal_only: bool = option(False, "Drop labs not flagged abnormal. Otherwise the two are different events.")
     demographics: bool = option(True, "Add tokens for sex, race and decade of age.")
     repeats: bool = option(False, "Keep every repeat of an event within a stay, instead of the last alone.")
@@ -95,6 +96,7 @@ class Event2Vec:
     )
 
     def fit(self, inputs: Histories, context: Context) -> FittedEvent2Vec:
+        inputs = self._learners(inputs)
         tokenizer = Tokenizer(self.abnormal_only, self.demographics, self.repeats)
         tokens, parts = tokenizer.candidates(inputs), []
         patients, frequencies = np.zeros((2, len(tokens)), np.int64)
@@ -117,6 +119,16 @@ class Event2Vec:
             parts = [p.take(balanced_rows(m, self.balance, context)) for p, m in zip(parts, marks, strict=True)]
         vectors = self._train(parts, keys, frequencies[kept], context)
         return FittedEvent2Vec(tokenizer, EventVectors(tuple(keys), tuple(names), vectors, frequencies[kept]))
+
+    def _learners(self, inputs: Histories) -> Histories:
+        if not self.min_stays:
+            return inputs
+        stays = np.bincount(inputs.encounters()["case"].to_numpy(), minlength=len(inputs))
+        if stays.max(initial=0) < self.min_stays:
+            raise OptionError(
+                f"--event2vec.min-stays is {self.min_stays}, but no training patient has as many. Lower it."
+            )
+        return inputs.take(np.flatnonzero(stays >= self.min_stays))
 
     def _common(self, patients: Ints, total: int, context: Context) -> Bools:
         most = int(patients.max(initial=0))
