@@ -121,7 +121,7 @@ def test_patients_who_make_no_case_teach_what_goes_together():
     eligible = np.broadcast_to(~whole, values.shape)
     labels = labels_of(values & ~whole, eligible=eligible, present=values & whole, extra=whole[:, 0])
     features, tested = coded(np.hstack([values & whole, causes]), codes), coded(np.hstack([truth * 0, new]), codes)
-    plugins = (Multitask(members=2, max_steps=150, fill_in=flag) for flag in (True, False))
+    plugins = (Multitask(members=2, max_steps=150, other_outputs=0, fill_in=flag) for flag in (True, False))
     with_them, without = (
         roc_auc_score(truth, each.fit(features, labels, Context()).predict(tested)) for each in plugins
     )

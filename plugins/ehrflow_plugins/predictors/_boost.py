@@ -55,8 +55,8 @@ def boost(bins: Bins, labels: Labels, folds: Ints, most_rounds: int, disease: tu
     for fold in np.unique(folds[eligible]):
         inside, outside = np.flatnonzero(eligible & (folds != fold)), np.flatnonzero(eligible & (folds == fold))
         if 0 < values[inside].sum() < len(inside):
-            inside, weights = _fewer_negatives(inside, values, np.random.default_rng([seed, fold]))
-            booster = lightgbm.Booster(bins.parameters, bins.of_rows(inside, values, start).set_weight(weights))
+            kept, weights = _fewer_negatives(inside, values, np.random.default_rng([seed, fold]))
+            booster = lightgbm.Booster(bins.parameters, bins.of_rows(kept, values, start).set_weight(weights))
             boosters.append(booster.add_valid(bins.of_rows(outside, values, start), "held aside"))
             held_aside.append(outside)
 

@@ -47,14 +47,14 @@ class _Weights:
         self._rate, self._decay = rate, decay
 
     @torch.no_grad()
-    def descend(self, share: float) -> None:
+    def descend(self, strictness: float, share: float) -> None:
         assert self.value.grad is not None
         adamw(
             [self.value],
             [self.value.grad],
             *self._state,
             lr=self._rate,
-            weight_decay=self._decay,
+            weight_decay=self._decay * strictness,
             beta1=0.9,
             beta2=0.99,
             eps=_EPSILON,
@@ -77,6 +77,7 @@ class Member:
         pairs = lessons.pairs[allowed[lessons.pairs[:, 0]] & recipe.recall]
         batch = min(2 * np.sqrt(len(labelled)), _LARGEST_BATCH)
         fill_batch = np.clip(2 * np.sqrt(len(timelines)), 2 * batch, 2 * _LARGEST_BATCH)
+        self._easing = max(1.5 * float(batch), 50)  # steps until the weight decay has halved
         self._labelled = _shuffled(labelled, batch, rng)
         self._timelines = _shuffled(timelines, fill_batch, rng) if len(timelines) else None
         self._pairs = _shuffled(pairs, 0.5 * batch, rng) if len(pairs) else None
@@ -119,8 +120,10 @@ class Member:
         self._steps += 1
         # The average covers the last third of the steps, and at most about a hundred.
         share = max(0.01, 3 / (self._steps + 2)) if self._recipe.averaging else 1
+        # Weight decay eases as training goes on, so that early stopping also chooses its strength.
+        strictness = 2 / (1 + self._steps / self._easing)
         for weights in self._weights.values():
-            weights.descend(share)
+            weights.descend(strictness, share)
 
     def _draw(self) -> Iterator[tuple[int, float, Batch]]:
         """Each task, the weight of its loss, and a batch of it."""
@@ -139,7 +142,10 @@ class Member:
         entries = whole._replace(values=whole.values * self._dropout(whole.values.shape, _INPUT_DROPOUT))
         sums = entries.times(weights["hidden"].detach(), sum(sizes)).requires_grad_()
         centre = (self._means @ weights["hidden"].detach()).requires_grad_()
-        parts = (sums * factors[:, None] - centre).split(sizes), self._source.kin(entries, sum(sizes)).split(sizes)
+        parts = (
+            (sums * factors[:, None] - centre).split_with_sizes(sizes),
+            self._source.kin(entries, sum(sizes)).split_with_sizes(sizes),
+        )
 
         outputs, slopes, layers = [], [], self._output_layers(weights)
         for (task, share, batch), units, kin in zip(lessons, *parts, strict=True):

@@ -14,7 +14,8 @@ _CASE_PATIENT_WEIGHT = 3  # Those who make a case are more like the patients to 
 def fullest_rows(inputs: Matrix, labels: Labels) -> Ints:
     """One row a patient: the whole timeline if there is one, or else the row with most in it."""
     order = np.lexsort((np.diff(inputs.indptr), ~labels.eligible.any(axis=1), labels.patients))
-    return order[np.diff(labels.patients[order], append=-1 + labels.patients.min(initial=0)) != 0]
+    ends: Ints = np.cumsum(np.unique(labels.patients, return_counts=True)[1])
+    return order[ends - 1]
 
 
 @frozen(eq=False)
@@ -46,7 +47,7 @@ class Lessons:
         families = sparse.vstack([families, abs(increments) @ links.members], format="csr")
         has = (families @ links.outputs).astype(np.bool_).toarray()
         has[: len(labels), :diseases] |= labels.present
-        is_labelled = labels.eligible.any(axis=1)
+        is_labelled = np.asarray(labels.eligible.any(axis=1))
         places = np.flatnonzero(is_labelled[order] & (following > 0))
         coming, is_open = np.zeros((2, len(labels), has.shape[1]), np.bool_)
         coming[order[places]], is_open[order[places]] = has[len(labels) + places + 1], ~has[order[places]]

@@ -19,7 +19,7 @@ def mix_in_linear(
     matrix: Matrix, labels: Labels, networks: Floats | None, context: Context, advance: Callable[[int], None]
 ) -> tuple[Linear | None, float, Floats]:
     """The model, its share, and the mixture's held-out log-odds, given those of the networks."""
-    labelled = labels.eligible.any(axis=1)
+    labelled = np.asarray(labels.eligible.any(axis=1))
     rows = sample_rows(matrix, labels, labelled, _MOST_VALUES, context)
     part = labels.take(rows)
     search = search_penalty(matrix[rows], part, context, advance=advance)

@@ -51,9 +51,8 @@ class Inputs:
 
         chosen = sparse.csr_array(matrix[:, self.columns], dtype=np.float32)
         if self.centres.any():
-            chosen = chosen - sparse.csr_array(np.ones((chosen.shape[0], 1), np.float32)) @ sparse.csr_array(
-                self.centres[None]
-            )
+            ones = sparse.csr_array(np.ones((chosen.shape[0], 1), np.float32))
+            chosen = chosen - ones @ sparse.csr_array(self.centres[None])
         chosen.data /= self.scales[chosen.indices]
         return chosen
 
@@ -84,6 +83,7 @@ class Network:
             rows = inputs[start : start + _ROWS_A_BATCH]
             factors = damping(rows.power(2).sum(axis=1))[:, None]
             sums = rows @ self.hidden.weights * factors + self.hidden.intercepts
+            # GELU by its tanh formula, which is within 0.001 of the function used in training.
             units = sums * (0.5 + 0.5 * np.tanh(sums * (0.7978846 + 0.03567741 * sums * sums)))
             margins[start : start + _ROWS_A_BATCH] = self.output.margins(units) + (rows @ self.direct).toarray()
         return margins
@@ -109,4 +109,5 @@ class FittedMultitask:
 
 
 def probabilities(margins: Floats) -> Floats:
-    return 1 / (1 + np.exp(-np.clip(margins, -30, 30)))
+    risks: Floats = 1 / (1 + np.exp(-np.clip(margins, -30, 15)))
+    return risks
