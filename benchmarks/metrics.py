@@ -1,12 +1,14 @@
 """AUC and average precision over bootstrap resamples, beside a loop over scikit-learn's metrics."""
 
+from functools import partial
+
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.timing import Row, time_call
 from ehrflow_core import Context
 from ehrflow_core.cores import usable_cores
-from ehrflow_core.metrics import Bootstrap, rankings
+from ehrflow_core.metrics import Bootstrap, measure_all, rankings
 
 _DISEASES, _RESAMPLES = 80, 100
 
@@ -25,7 +27,7 @@ def measure(scale: float = 1.0) -> list[Row]:
         metrics = (roc_auc_score, average_precision_score)
         return [[metric(labels[rows, disease], scores[rows, disease]) for rows in drawn] for metric in metrics]
 
-    found, ours = time_call(lambda: bootstrap.measure(rankings(scores, labels, eligible)))
+    found, ours = time_call(lambda: bootstrap.measure(partial(measure_all, rankings(scores, labels, eligible))))
     expected, peer = time_call(lambda: context.threads(looped, range(_DISEASES)))
     gap = np.nanmax(np.abs(found - np.array(expected).swapaxes(0, 1)))
     work = f"{cases:,} cases, {_DISEASES} diseases, {_RESAMPLES} resamples"

@@ -3,11 +3,10 @@
 import numpy as np
 from attrs import frozen
 
-from ehrflow_core.arrays import Bools, Floats
+from ehrflow_core.arrays import Bools, Floats, Ints
 
 _SUREST = 1e-6
-# Risks keep at least this standard deviation in log-odds. With none, the only spread left would be that between
-# folds, whose base rates run opposite to their test patients', and a model with no signal would score below 0.5.
+# Risks keep at least this standard deviation in log-odds, so that calibration never flattens or reverses a ranking.
 _LEAST_SPREAD = 0.2
 
 
@@ -55,7 +54,7 @@ def calibrate(scores: Floats, labels: Bools, eligible: Bools, *, probabilities: 
 
     # A disease without held-out scores still has a base rate, from all its eligible cases.
     lines = _Lines(values / scales, labels, np.where(scored.any(axis=0), scored, eligible))
-    shared = lines.fit(prior=1.0 if probabilities else 0.4, precision=10.0, shared=True)[0][0]
+    shared = lines.fit(prior=1.0 if probabilities else 0.4, precision=10.0, together=(0,))[0][0]
     slopes, _ = lines.fit(prior=shared, precision=(0.25 * max(shared, 0.4)) ** -2)
     floor = np.minimum(_LEAST_SPREAD * scales / spreads, 10)
     slopes, intercepts = lines.fit(prior=np.maximum(slopes, floor) * varies, precision=1e12)
@@ -75,25 +74,31 @@ def _best_threshold(risks: Floats, labels: Bools) -> float:
     return float(candidates[np.argmax(found / (flagged + found[0]))])
 
 
-def calibration_slopes(risks: Floats, labels: Bools, eligible: Bools, *, shared: bool) -> Floats:
+def calibration_slopes(risks: Floats, labels: Bools, eligible: Bools, folds: Ints, *, shared: bool) -> Floats:
     """The slope of outcome on predicted log-odds, by disease or `shared`; NaN where it has no estimate.
 
-    Each disease keeps its own intercept: pooling those too would credit a model for knowing which diseases are common.
+    Each disease and fold keeps its own intercept. Pooling diseases would credit a model for knowing which are common,
+    and pooling folds would blame it for their different base rates.
     """
-    values = log_odds(risks)
+    parts = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
+    rows = np.full((max(map(len, parts)), len(parts)), -1)
+    for column, part in enumerate(parts):
+        rows[: len(part), column] = part
+    # From here on, arrays are (a fold's cases, folds, diseases).
+    values, labels, eligible = log_odds(risks)[rows], labels[rows], eligible[rows] & (rows >= 0)[:, :, None]
     positive, negative = labels & eligible, ~labels & eligible
 
-    def lowest(sign: int, rows: Bools) -> Floats:
-        least: Floats = np.min(sign * values, axis=0, where=rows, initial=np.inf)
+    def lowest(sign: int, chosen: Bools) -> Floats:
+        least: Floats = np.min(sign * values, axis=0, where=chosen, initial=np.inf)
         return least
 
     # Where the classes do not overlap, the likelihood has no maximum.
+    together = (0, 1) if shared else (0,)
     errs, hits = lowest(1, positive) < -lowest(-1, negative), lowest(1, negative) < -lowest(-1, positive)
-    both = positive.any(axis=0) & negative.any(axis=0)
-    estimable = np.full(labels.shape[1], errs.any() and hits.any()) if shared else errs & hits
+    estimable = errs.any(axis=together) & hits.any(axis=together)
     values -= (values * eligible).sum(axis=0) / np.maximum(eligible.sum(axis=0), 1)
-    lines = _Lines(values, labels, eligible & both, anchor=1e-9)
-    return np.where(estimable, lines.fit(prior=1.0, precision=1e-9, shared=shared)[0], np.nan)
+    lines = _Lines(values, labels, eligible & positive.any(axis=0) & negative.any(axis=0), anchor=1e-9)
+    return np.where(estimable, lines.fit(prior=1.0, precision=1e-9, together=together)[0][0], np.nan)
 
 
 @frozen(eq=False)
@@ -105,14 +110,14 @@ class _Lines:
     used: Bools
     anchor: float = 1.0  # The weight of an imagined average case, which keeps a disease with no positive finite.
 
-    def fit(self, *, prior: float | Floats, precision: float, shared: bool = False) -> tuple[Floats, Floats]:
-        """Slopes and intercepts, under a normal prior on the slope."""
+    def fit(self, *, prior: float | Floats, precision: float, together: tuple[int, ...] = ()) -> tuple[Floats, Floats]:
+        """Slopes and intercepts, under a normal prior on the slope. Columns along the axes `together` share one."""
         values, used = self.values.astype(np.float32), self.used.astype(np.float32)
         labels = (self.labels & self.used).astype(np.float32)
         positives, counts = labels.sum(axis=0, dtype=np.float64), used.sum(axis=0, dtype=np.float64)
         typical = (positives.sum() + 0.5) / (counts.sum() + 1)
         intercepts = log_odds((positives + self.anchor * typical) / (counts + self.anchor))
-        slopes = np.zeros(len(counts)) + prior
+        slopes = np.zeros(counts.shape) + prior
         for _ in range(50):
             risks = _sigmoid(values * slopes.astype(np.float32) + intercepts.astype(np.float32)) * used
             errors, weights, anchored = labels - risks, risks * (1 - risks), _sigmoid(intercepts)
@@ -122,8 +127,7 @@ class _Lines:
             coupling = weights.sum(axis=0, dtype=np.float64)
             gradient = (errors * values).sum(axis=0, dtype=np.float64) - coupling * pull / stiffness
             curvature = (weights * values).sum(axis=0, dtype=np.float64) - coupling**2 / stiffness
-            if shared:
-                gradient, curvature = gradient.sum(), curvature.sum()
+            gradient, curvature = (part.sum(axis=together, keepdims=True) for part in (gradient, curvature))
             # Bounded steps keep Newton's method from overshooting where risks are extreme.
             reach = 0.5 + np.abs(slopes) / 2
             step = np.clip((gradient - precision * (slopes - prior)) / (np.abs(curvature) + precision), -reach, reach)

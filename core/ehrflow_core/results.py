@@ -15,6 +15,7 @@ class Metrics:
 
     auc: float | None = None
     auc_interval: Interval | None = None
+    pooled_auc: float | None = None  # `auc` compares cases within a fold; this compares them across folds too
     ap: float | None = None
     ap_interval: Interval | None = None
     brier: float | None = None

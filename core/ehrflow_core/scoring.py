@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ehrflow_core.arrays import Bools, Floats
+from ehrflow_core.arrays import Bools, Floats, Ints
 from ehrflow_core.calibration import calibration_slopes
 from ehrflow_core.context import Context
-from ehrflow_core.metrics import Bootstrap, defined, interval, mean_defined, measure_all, rankings
+from ehrflow_core.metrics import Bootstrap, CrossValidated, defined, interval, mean_defined, measure_all, ratio
 from ehrflow_core.results import DiseaseResult, Metrics, Results, Subgroup
 from ehrflow_core.study import Scores, Study
 
@@ -23,38 +23,40 @@ _AGE_BANDS = {18: "under 18", 45: "18 to 44", 65: "45 to 64", 80: "65 to 79"}
 def score_study(
     study: Study, scores: Scores, context: Context, *, resamples: int, threshold: float | None = None
 ) -> Results:
-    """Metrics over the pooled predictions of all folds.
+    """Metrics over the predictions of all folds.
 
     Accuracy and F-score use `threshold`, or else each fold's own, chosen on its training patients.
     """
     rows, risks = study.scored, scores.risks
     labels, eligible, cases = study.labels[rows], study.eligible[rows], study.cases[rows]
-    ranked = rankings(risks, labels, eligible)
-    auc, ap = measure_all(ranked)[:, :, 0]
-    resampled_auc, resampled_ap = Bootstrap(cases["patient"].to_numpy(), resamples, context).measure(ranked)
+    folds = study.case_folds[rows]
+    ranked = CrossValidated.of(risks, labels, eligible, folds)
+    auc, (pooled_auc, ap) = ranked.auc()[:, 0], measure_all(ranked.pooled)[:, :, 0]
+    resampled_auc, resampled_ap = Bootstrap(cases["patient"].to_numpy(), resamples, context).measure(ranked.measure)
 
     counts, positives = eligible.sum(axis=0), labels.sum(axis=0)
-    flagged = (risks >= (scores.thresholds[study.case_folds[rows]] if threshold is None else threshold)) & eligible
+    flagged = (risks >= (scores.thresholds[folds] if threshold is None else threshold)) & eligible
     expected = (risks * eligible).sum(axis=0, dtype=np.float64)
     columns = {
         "auc": auc,
+        "pooled_auc": pooled_auc,
         "ap": ap,
-        "brier": _ratio((np.square(risks - labels) * eligible).sum(axis=0, dtype=np.float64), counts),
-        "accuracy": _ratio(((flagged == labels) & eligible).sum(axis=0), counts),
-        "f_score": _ratio(2 * (flagged & labels).sum(axis=0), (flagged.sum(axis=0) + positives) * (positives > 0)),
+        "brier": ratio((np.square(risks - labels) * eligible).sum(axis=0, dtype=np.float64), counts),
+        "accuracy": ratio(((flagged == labels) & eligible).sum(axis=0), counts),
+        "f_score": ratio(2 * (flagged & labels).sum(axis=0), (flagged.sum(axis=0) + positives) * (positives > 0)),
     }
-    judged = np.isfinite(auc)
+    judged = np.isfinite(pooled_auc)
     means: dict[str, Any] = {name: defined(mean_defined(values[judged])) for name, values in columns.items()}
     macro = Metrics(
         **means,
         auc_interval=interval(mean_defined(resampled_auc)),
-        ap_interval=interval(mean_defined(resampled_ap)),
-        calibration_slope=defined(calibration_slopes(risks, labels, eligible, shared=True)[0]),
-        expected_over_observed=defined(_ratio(expected.sum(), positives.sum())),
-        reason=None if judged.any() else "no disease has both a positive and a negative case",
+        ap_interval=interval(mean_defined(resampled_ap), around=means["ap"]),
+        calibration_slope=defined(calibration_slopes(risks, labels, eligible, folds, shared=True)[0]),
+        expected_over_observed=defined(ratio(expected.sum(), positives.sum())),
+        reason=None if means["auc"] is not None else "no disease has a positive and a negative case in one fold",
     )
-    columns["calibration_slope"] = calibration_slopes(risks, labels, eligible, shared=False)
-    columns["expected_over_observed"] = _ratio(expected, positives)
+    columns["calibration_slope"] = calibration_slopes(risks, labels, eligible, folds, shared=False)
+    columns["expected_over_observed"] = ratio(expected, positives)
     by_disease = []
     for d, (disease, name) in enumerate(study.diseases.iter_rows()):
         figures: dict[str, Any] = {metric: defined(values[d]) for metric, values in columns.items()}
@@ -65,27 +67,29 @@ def score_study(
                 cases=int(counts[d]),
                 positives=int(positives[d]),
                 auc_interval=interval(resampled_auc[d]),
-                ap_interval=interval(resampled_ap[d]),
-                reason=_reason(int(counts[d]), int(positives[d]), figures["calibration_slope"]),
+                ap_interval=interval(resampled_ap[d], around=ap[d]),
+                reason=_reason(int(counts[d]), int(positives[d]), figures),
                 **figures,
             )
         )
-    subgroups = _subgroups(cases, risks, labels, eligible, min(resamples, _SUBGROUP_RESAMPLES), context)
+    subgroups = _subgroups(cases, risks, labels, eligible, folds, min(resamples, _SUBGROUP_RESAMPLES), context)
     return Results(
         macro=macro, by_disease=tuple(by_disease), subgroups=subgroups, resampled_auc=mean_defined(resampled_auc)
     )
 
 
-def _ratio(numerators: Any, denominators: Any) -> Floats:
-    return np.asarray(numerators / np.where(denominators > 0, denominators, np.nan))
-
-
-def _reason(cases: int, positives: int, slope: float | None) -> str | None:
+def _reason(cases: int, positives: int, figures: dict[str, Any]) -> str | None:
     if not cases:
         return "every case already has this disease"
     if positives in (0, cases):
         return "no case got this disease" if not positives else "every case got this disease"
-    return None if slope is not None else "the calibration slope needs positives and negatives whose risks overlap"
+    if figures["auc"] is None:
+        return "no fold has both a positive and a negative case"
+    return (
+        None
+        if figures["calibration_slope"] is not None
+        else "the calibration slope needs positives and negatives whose risks overlap"
+    )
 
 
 def subgroups_of(cases: pl.DataFrame) -> pl.DataFrame:
@@ -101,16 +105,16 @@ def subgroups_of(cases: pl.DataFrame) -> pl.DataFrame:
 
 
 def _subgroups(
-    cases: pl.DataFrame, risks: Floats, labels: Bools, eligible: Bools, resamples: int, context: Context
+    cases: pl.DataFrame, risks: Floats, labels: Bools, eligible: Bools, folds: Ints, resamples: int, context: Context
 ) -> tuple[Subgroup, ...]:
     patients = cases["patient"].to_numpy()
 
     def judge(attribute: pl.Series, group: str) -> Subgroup:
         rows = (attribute == group).to_numpy()
-        part = risks[rows], labels[rows], eligible[rows]
-        ranked, bootstrap = rankings(*part), Bootstrap(patients[rows], resamples, context)
+        part = risks[rows], labels[rows], eligible[rows], folds[rows]
+        ranked, bootstrap = CrossValidated.of(*part), Bootstrap(patients[rows], resamples, context)
         totals = np.stack([(part[0] * part[2]).sum(axis=1), part[1].sum(axis=1)])
-        resampled = np.hstack([totals @ bootstrap.weights(block) for block in bootstrap.blocks])
+        resampled = bootstrap.measure(lambda weights: np.vstack([totals @ weights, mean_defined(ranked.auc(weights))]))
         positives = int(part[1].sum())
         return Subgroup(
             attribute=attribute.name,
@@ -118,10 +122,10 @@ def _subgroups(
             cases=int(rows.sum()),
             positives=positives,
             too_small=len(np.unique(patients[rows])) < SUBGROUP_PATIENTS or positives < SUBGROUP_POSITIVES,
-            auc=defined(mean_defined(measure_all(ranked)[0])[0]),
-            auc_interval=interval(mean_defined(bootstrap.measure(ranked)[0])),
-            expected_over_observed=defined(_ratio(*totals.sum(axis=1))),
-            expected_over_observed_interval=interval(_ratio(*resampled)),
+            auc=defined(mean_defined(ranked.auc())[0]),
+            auc_interval=interval(resampled[2]),
+            expected_over_observed=defined(ratio(*totals.sum(axis=1))),
+            expected_over_observed_interval=interval(ratio(*resampled[:2])),
             calibration_slope=defined(calibration_slopes(*part, shared=True)[0]),
         )
 

@@ -10,11 +10,11 @@ from typing import Any
 import attrs
 import numpy as np
 import polars as pl
-from ehrflow_core.descriptors import apply_code_map, normalise_drugs
 
 from ehrflow.discovery import catalogue, suggest
 from ehrflow.settings import Request
 from ehrflow_core import Context, DataError, OptionError, Records, Tally, Timelines
+from ehrflow_core.descriptors import apply_code_map, normalise_drugs
 from ehrflow_core.grouping import name_codes
 from ehrflow_core.protocols import ReadsNotes, Simulates
 

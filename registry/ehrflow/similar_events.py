@@ -2,10 +2,10 @@
 
 import numpy as np
 import polars as pl
-from ehrflow_core.descriptors import normalise_drugs
 
 from ehrflow.trained import Trained
 from ehrflow_core import ModelError, OptionError
+from ehrflow_core.descriptors import normalise_drugs
 
 
 def similar_events(model: Trained, event: str, limit: int) -> pl.DataFrame:

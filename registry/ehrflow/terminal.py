@@ -113,7 +113,7 @@ def _one_by_disease(run: "Run") -> Table:
         words=2,
     )
     if undefined := sum(disease.auc is None for disease in diseases):
-        drawn.caption = text(f"{undefined} disease(s) lack a positive or a negative case, and stay out of the means.")
+        drawn.caption = text(f"{undefined} disease(s) have no AUC, for want of a positive or a negative case.")
     return drawn
 
 

@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
 from ehrflow_core import Context
 from ehrflow_core.calibration import calibrate, calibration_slopes
-from ehrflow_core.metrics import Bootstrap, Ranking, mean_auc
+from ehrflow_core.metrics import Bootstrap, CrossValidated, Ranking, mean_auc
 
 cases = st.lists(st.tuples(st.integers(0, 5), st.booleans(), st.booleans(), st.integers(0, 3)), min_size=1, max_size=30)
 
@@ -23,6 +23,16 @@ def test_weighted_metrics_equal_scikit_learn_under_ties(rows):
     else:
         assert auc[0] == pytest.approx(roc_auc_score(labels[drawn], scores[drawn]))
         assert ap[0] == pytest.approx(average_precision_score(labels[drawn], scores[drawn]))
+
+
+@given(cases, st.integers(1, 3))
+def test_cross_validated_auc_equals_a_loop_over_pairs_within_folds(rows, count):
+    scores, labels, eligible, weights = map(np.array, zip(*rows, strict=True))
+    folds, drawn = np.arange(len(rows)) % count, np.repeat(np.arange(len(rows)), weights * eligible)
+    pairs = [(i, j) for i in drawn for j in drawn if labels[i] and not labels[j] and folds[i] == folds[j]]
+    expected = np.mean([(1 + np.sign(scores[i] - scores[j])) / 2 for i, j in pairs] or np.nan)
+    ranked = CrossValidated.of(scores[:, None] / 5, labels[:, None], eligible[:, None], folds)
+    assert ranked.measure(weights[:, None].astype(np.float32))[0, 0, 0] == pytest.approx(expected, nan_ok=True)
 
 
 def test_a_disease_with_one_class_stays_out_of_the_mean():
@@ -74,7 +84,7 @@ def test_calibration_never_reverses_an_order_and_survives_empty_diseases(truth):
 
 def test_the_calibration_slope_equals_logistic_regression(truth):
     log_odds, labels, eligible = truth
-    slopes = calibration_slopes(expit(2 * log_odds), labels, eligible, shared=False)
+    slopes = calibration_slopes(expit(2 * log_odds), labels, eligible, np.zeros(len(labels)), shared=False)
     reference = LogisticRegression(C=1e9, tol=1e-8).fit(2 * log_odds[:, :1], labels[:, 0]).coef_[0, 0]
     assert slopes[0] == pytest.approx(reference, abs=2e-3)
 
@@ -82,4 +92,11 @@ def test_the_calibration_slope_equals_logistic_regression(truth):
 def test_knowing_only_which_diseases_are_common_earns_no_slope(truth):
     _, labels, eligible = truth
     noise = np.random.default_rng(1).normal(size=labels.shape) * 0.3
-    assert abs(calibration_slopes(expit(noise + np.array([-1, -3, -4])), labels, eligible, shared=True)[0]) < 0.15
+    assert (
+        abs(
+            calibration_slopes(
+                expit(noise + np.array([-1, -3, -4])), labels, eligible, np.arange(len(labels)) % 3, shared=True
+            )[0]
+        )
+        < 0.15
+    )

@@ -62,17 +62,8 @@ def test_resume_refuses_changed_settings_or_data(records, tables, stopped):
 
 
 def test_ctrl_c_stops_at_once_and_leaves_no_result(folder, tmp_path):
-    arguments = [
-        "run",
-        "--source",
-        "warehouse",
-        "--data",
-        folder,
-        "--last-admission.folds",
-        "100",
-        "--out",
-        tmp_path / "out",
-    ]
+    study = ["--rep", "counts", "--pred", "rf", "--last-admission.folds", "20"]
+    arguments = ["run", "--source", "warehouse", "--data", folder, *study, "--out", tmp_path / "out"]
     restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with subprocess.Popen(
         [sys.executable, "-m", "ehrflow", *arguments], stderr=subprocess.PIPE, text=True, **restore

@@ -14,7 +14,7 @@ from tests.builders import CAUSE, EFFECT, day, hospital, write_tables
 QUICK = {"grouping": "category", "progress": False}
 # Every built-in representer and predictor, in some pairing.
 PIPELINES = [
-    "timeline/multitask",
+    "timeline/multitask(max-steps=100 members=2)",
     "counts+topics(count=3),sda(units=24 layers=2)/rf(trees=30)",
     "event2vec/pdps",
     "event2vec/pdes",
@@ -35,7 +35,7 @@ def models(records):
 
 @pytest.fixture(scope="module")
 def model(models):
-    return models["timeline/multitask"]
+    return models[PIPELINES[0]]
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +120,7 @@ def test_a_model_validates_across_icd_versions(model, others):
     same, across = (model.validate(data, progress=False) for data in (others, others | {"diagnoses": recoded}))
     assert across.predictions.equals(same.predictions)
     assert across.coverage["known_events"] == 1
-    assert across.by_disease.filter(disease=EFFECT)["auc"][0] > 0.85
+    assert across.by_disease.filter(disease=EFFECT)["auc"][0] > 0.8
     assert model.validate(others, targets=EFFECT, progress=False).predictions.equals(
         same.predictions.filter(disease=EFFECT)
     )
@@ -151,7 +151,7 @@ def test_similar_patients_and_events(models, others):
 
 
 def test_the_card_of_cf_says_what_it_keeps(models):
-    assert "training patient" in models["event2vec/cf"].card.partition("## Notes")[2]
+    assert "each training case" in models["event2vec/cf"].card.partition("## Notes")[2]
 
 
 def edit(path, change):

@@ -51,7 +51,7 @@ def test_risks_that_are_too_high_are_not_to_be_believed():
 
 def test_an_undefined_result_gives_its_reason():
     page = render(finished([0, 0], (1.0, 0.5), floor=0.1))
-    assert "no disease has both a positive and a negative case" in words(page, "answer")
+    assert "no disease has a positive and a negative case in one fold" in words(page, "answer")
     assert "no case got this disease" in words(page, "diseases")
     assert not re.search(r"\b(nan|None)\b", page)
 

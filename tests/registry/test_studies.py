@@ -34,8 +34,16 @@ def test_results_follow_from_the_predictions(comparison):
     for row in comparison.by_disease.iter_rows(named=True):
         pairs = comparison.predictions.filter(rep=row["rep"], disease=row["disease"])
         assert (row["cases"], row["positives"]) == (len(pairs), pairs["label"].sum())
-        for name, metric in (("auc", roc_auc_score), ("ap", average_precision_score), ("brier", brier_score_loss)):
+        for name, metric in (
+            ("pooled_auc", roc_auc_score),
+            ("ap", average_precision_score),
+            ("brier", brier_score_loss),
+        ):
             assert row[name] == pytest.approx(metric(pairs["label"], pairs["score"]), rel=1e-5)
+        folds = [(f["label"].sum() * (1 - f["label"]).sum(), f) for f in pairs.partition_by("fold")]
+        right = sum(count * roc_auc_score(f["label"], f["score"]) for count, f in folds if count)
+        assert row["auc"] == pytest.approx(right / sum(count for count, _ in folds))
+        assert row["ap_interval"][0] < row["ap"] < row["ap_interval"][1]
         assert row["auc_interval"][0] < row["auc"] < row["auc_interval"][1]
     means = comparison.by_disease.group_by("rep", maintain_order=True).agg(pl.mean("auc"))
     assert np.allclose(comparison.summary["auc"], means["auc"])

@@ -1,9 +1,12 @@
 """`inspect` and `export`: what a source read."""
 
 import json
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
+import polars as pl
 import typer
 
 from ehrflow.cli.flags import Overwrite
@@ -28,6 +31,14 @@ def inspect(
         print(json.dumps(summary, indent=1))
     else:
         show(data_tables(summary))
+
+
+def _in_order(events: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Batches of whole patients. Ties are sorted again, since normalising a code may have moved it."""
+    patients = events["patient"]
+    starts = sorted({0, *patients.search_sorted(patients.gather_every(_EVENTS_A_BATCH), "left")})
+    for start, stop in pairwise([*starts, len(events)]):
+        yield events[start:stop].sort("patient", "known_at", "code", "time", "encounter", "value", "abnormal")
 
 
 def export(
@@ -62,6 +73,6 @@ def export(
         if layout:
             request.plugin(layout).export(records, out, context, overwrite=overwrite)
         else:
-            batches = map(records.readable, list(records.events.iter_slices(_EVENTS_A_BATCH)) or [records.events])
+            batches = map(records.readable, _in_order(records.events))
             write_table(batches, out, overwrite=overwrite, metadata={"data": SYNTHETIC} if records.synthetic else None)
     show_line(f"Wrote {len(records.events):,} {'synthetic ' * records.synthetic}events to {out}.")

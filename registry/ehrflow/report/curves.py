@@ -4,6 +4,7 @@ Cases are only ever ranked within a disease. Pooling diseases would credit a mod
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from attrs import frozen
@@ -34,24 +35,34 @@ class Counted:
     flagged: Ints  # (2, thresholds): positives and negatives at or above each
 
     @classmethod
-    def of(cls, risks: Floats, labels: Bools, thresholds: Floats) -> "Counted":
+    def of(cls, risks: Floats, labels: Bools, thresholds: Floats, folds: Ints | None = None) -> "Counted":
         ill, everyone = np.sort(risks[labels]), np.sort(risks)
         positives, negatives = len(ill), len(risks) - len(ill)
-
-        def above(levels: Floats, *, ties: bool = True) -> Ints:
-            hits, flagged = (len(s) - np.searchsorted(s, levels, "left" if ties else "right") for s in (ill, everyone))
-            return np.stack([hits, flagged - hits])
-
-        # The corners of the exact ROC curve: before and after the cases tied with each positive.
-        levels = np.unique(ill)[::-1]
-        hits, misses = np.stack([above(levels, ties=False), above(levels)], axis=2).reshape(2, -1)
-        found = np.interp(_FALSE_ALARMS * negatives, [0, *misses, negatives], [0, *hits, positives])
+        above = partial(_above, ill, everyone)
+        # Like the AUC, the ROC curve ranks cases within their fold.
+        parts = [slice(None)] if folds is None else [folds == fold for fold in np.unique(folds)]
+        found = np.sum([_found(risks[part], labels[part]) for part in parts], axis=0)
         tenths = above(everyone[(_TENTHS * len(everyone)).astype(int)])
         expected = np.cumsum(everyone[::-1], dtype=np.float64)[tenths.sum(axis=0) - 1]
         recalled = above(ill[positives - np.ceil(_RECALLS * positives - 1e-9).astype(int)])
         return cls(
             positives, negatives, found, recalled.astype(float), np.vstack([tenths, expected]), above(thresholds)
         )
+
+
+def _above(ill: Floats, everyone: Floats, levels: Floats, *, ties: bool = True) -> Ints:
+    hits, flagged = (len(s) - np.searchsorted(s, levels, "left" if ties else "right") for s in (ill, everyone))
+    return np.stack([hits, flagged - hits])
+
+
+def _found(risks: Floats, labels: Bools) -> Floats:
+    ill, everyone = np.sort(risks[labels]), np.sort(risks)
+    if not (negatives := len(risks) - len(ill)):
+        return _FALSE_ALARMS * len(ill)
+    # The corners of the exact ROC curve: before and after the cases tied with each positive.
+    corners = [_above(ill, everyone, np.unique(ill)[::-1], ties=ties) for ties in (False, True)]
+    hits, misses = np.stack(corners, axis=2).reshape(2, -1)
+    return np.interp(_FALSE_ALARMS * negatives, [0, *misses, negatives], [0, *hits, len(ill)])
 
 
 def roc(diseases: Sequence[Counted]) -> Points:

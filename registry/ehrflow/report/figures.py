@@ -84,11 +84,11 @@ def performance(study: Study, entries: Sequence[Entry]) -> Performance | None:
 
 def _count(study: Study, entries: Sequence[Entry], columns: Sequence[int], thresholds: Floats) -> list[list[Counted]]:
     """By pipeline, then disease."""
-    scored, counted = study.scored, []
+    scored, folds, counted = study.scored, study.case_folds[study.scored], []
     for column in columns:
         eligible = study.eligible[scored, column]
-        labels = study.labels[scored, column][eligible]
-        counted.append([Counted.of(entry.run.scores.risks[eligible, column], labels, thresholds) for entry in entries])
+        known = study.labels[scored, column][eligible], thresholds, folds[eligible]
+        counted.append([Counted.of(entry.run.scores.risks[eligible, column], *known) for entry in entries])
     return [list(diseases) for diseases in zip(*counted, strict=True)]
 
 
