@@ -73,9 +73,11 @@ class Autoencoder:
     ) -> "Autoencoder":
         """A model that already knows how frequent each column is."""
         weights = torch.randn(len(inputs.means), units, generator=generator, device=inputs.means.device)
+        # Glorot's rule, widened for sigmoids. From smaller weights most units learn one thing: the record's length.
+        weights *= (10 / sum(weights.shape)) ** 0.5
         bias = weights.new_full((units,), activity).logit()
         visible = torch.logit(inputs.means, eps=_RAREST)
-        return cls(weights.mul_(0.01), bias, visible, inputs.means[: inputs.head] * (1 - noise), bias.sigmoid())
+        return cls(weights, bias, visible, inputs.means[: inputs.head] * (1 - noise), bias.sigmoid())
 
     @property
     def _head(self) -> int:
@@ -101,20 +103,25 @@ class Autoencoder:
         return total
 
     def gradient(self, noisy: Noisy, sample: Sample) -> Gradient:
-        """The gradient of `loss`."""
+        """The gradient of `loss`, with the batch's own mean code as the centre.
+
+        Centred exactly, a sampled column's weight cancels out of most of its gradient, and so does most of the noise.
+        """
         seen, code, tail_sum = self._forward(noisy)
-        centred, tail, head = code - self.code_centre, noisy.clean.tail, self._head
+        mean, tail, head = code.mean(dim=0), noisy.clean.tail, self._head
+        centred = code - mean
         decoded = torch.cat([torch.arange(head, device=code.device), sample.columns + head])
         weights = self.weights.index_select(0, decoded)
         errors = torch.addmm(self.visible_bias[decoded], centred, weights.T).sigmoid_()
         errors[:, :head] -= noisy.clean.head
         errors[:, head:] *= sample.weights
-        back = torch.addmm(tail_sum, errors, weights, beta=-1).mul_(torch.addcmul(code, code, code, value=-1))
+        back = torch.addmm(tail_sum, errors, weights, beta=-1)
+        back.sub_(back.mean(dim=0)).mul_(torch.addcmul(code, code, code, value=-1))
         decoder = errors.T @ centred
         visible = torch.zeros_like(self.visible_bias).index_copy_(0, decoded, errors.sum(dim=0))
         visible[head:].index_add_(0, tail.columns, tail.values, alpha=-1)
         pieces = self._tail_gradient(noisy, sample, decoder[head:], back, centred)
-        return Gradient(decoder[:head].addmm_(seen.T, back), pieces, back.sum(dim=0), visible, code.mean(dim=0))
+        return Gradient(decoder[:head].addmm_(seen.T, back), pieces, back.sum(dim=0), visible, mean)
 
     def _tail_gradient(
         self, noisy: Noisy, sample: Sample, decoder: Tensor, back: Tensor, centred: Tensor

@@ -12,7 +12,7 @@ from ehrflow_plugins.representers._sda_inputs import Inputs
 from ehrflow_plugins.representers.sda import Layer, Sda
 
 _HELD_OUT = 512
-_FEWEST_BATCHES = 4  # in an epoch
+_FEWEST_BATCHES, _SMALLEST_BATCH = 12, 16  # Small data gets smaller batches, and so enough steps.
 _CHECKS = 12
 _PATIENCE = 3
 _LEAST_GAIN = 0.002  # of all that the layer has gained, over the last `_PATIENCE` checks
@@ -33,7 +33,7 @@ class Trainer:
 
     def steps(self, rows: Tensor) -> Iterator[int]:
         """Pass over these rows for ever, yielding the size of each batch once it has been learned from."""
-        batches = max(len(rows) // self._options.batch_size, min(_FEWEST_BATCHES, len(rows)))
+        batches = max(len(rows) // self._options.batch_size, min(_FEWEST_BATCHES, len(rows) // _SMALLEST_BATCH), 1)
         while True:
             order = torch.randperm(len(rows), generator=self._generator, device=rows.device)
             for batch in rows[order].tensor_split(batches):
@@ -51,7 +51,7 @@ class Trainer:
             (model.hidden_bias, gradient.hidden_bias, self._hidden_squares),
         ):
             bias.addcdiv_(slope, squares.addcmul_(slope, slope).sqrt(), value=-rate)
-        model.code_centre.lerp_(gradient.mean_code, 0.1)
+        model.code_centre.lerp_(gradient.mean_code, 0.5)
 
     def _step_sizes(self, columns: Tensor | slice, gradient: Tensor) -> Tensor:
         self._squares[columns] += torch.linalg.vector_norm(gradient, dim=1).square_() / gradient.shape[1]

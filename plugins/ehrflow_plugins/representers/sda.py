@@ -72,14 +72,14 @@ class Sda:
     units: int = option(500, "Hidden units of each layer.", minimum=1, maximum=10_000)
     noise: float = option(0.5, "Share of the inputs masked to zero. Deep Patient used 0.05.", minimum=0, maximum=0.95)
     activity: float = option(
-        0.05, "Each unit's output before training. A plain autoencoder starts at 0.5.", minimum=0.001, maximum=0.999
+        0.1, "Each unit's output before training. A plain autoencoder starts at 0.5.", minimum=0.001, maximum=0.999
     )
     epochs: float | None = option(
         None, "Most passes over the patients for each layer. By default from 15 on small data to 1.", minimum=0.001
     )
-    batch_size: int = option(256, "Patients in a training step.", minimum=1)
-    learning_rate: float = option(0.1, "Adagrad's step size.", minimum=1e-6, maximum=10)
-    sampled_columns: int = option(2048, "How many of the rarer columns a training step reconstructs.", minimum=1)
+    batch_size: int = option(256, "Patients in a training step.", minimum=2)
+    learning_rate: float = option(0.05, "Adagrad's step size.", minimum=1e-6, maximum=10)
+    sampled_columns: int = option(4096, "How many of the rarer columns a training step reconstructs.", minimum=1)
 
     def most_rows(self, patients: int) -> int:
         """How many rows a layer may be shown, counting repeats."""
