@@ -64,8 +64,7 @@ class Inputs:
         """On the CPU this shares the matrix's memory."""
 
         def placed(array: Matrix) -> Tensor:
-            # Unlike from_numpy, this takes the read-only arrays of memory maps without complaint.
-            return torch.from_dlpack(array).to(device)
+            return torch.from_numpy(np.require(array, requirements="CW")).to(device)
 
         if isinstance(matrix, np.ndarray):
             return cls.of_dense(placed(np.ascontiguousarray(matrix, np.float32)))
