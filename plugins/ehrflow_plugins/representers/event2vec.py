@@ -29,8 +29,8 @@ from ehrflow_plugins.representers.event_tokens import Tokenizer
 from ehrflow_plugins.vectors import decayed_counts, unit_rows
 
 _BALANCED_DIAGNOSES = 80
-_USUAL_EPOCHS, _MOST_EPOCHS = 5, 50
-_FEWEST_TOKENS_READ, _MOST_TOKENS_READ = 250_000, 30_000_000
+# Epochs by the number of tokens. Fewer leave the vectors unformed; more learn the training patients by heart.
+_EPOCHS = {5_000: 50, 25_000: 10, 400_000: 10, 800_000: 5, 6_000_000: 5, 30_000_000: 1}
 _LEAST_RATE = 1e-4
 
 
@@ -67,9 +67,7 @@ class Event2Vec:
         None, "The dynamic window: events further apart than this are never each other's context.", minimum=1e-3
     )
     gap_days: float | None = option(None, "Start a new sequence after a longer gap between events.", minimum=1e-3)
-    epochs: int | None = option(
-        None, f"Passes over the events. By default {_USUAL_EPOCHS}; more for small data, fewer for large.", minimum=1
-    )
+    epochs: int | None = option(None, "Passes over the events. By default about 5; more for less data.", minimum=1)
     learning_rate: float | None = option(
         None,
         "The rate at the start. By default 0.15 for CBOW with thinning, and otherwise 0.025.",
@@ -156,7 +154,7 @@ class Event2Vec:
             seed=context.draw_seed("event2vec"),
         )
         model.build_vocab_from_freq(dict(enumerate(frequencies.tolist())))
-        epochs = self.epochs or _epochs_for(total)
+        epochs = self.epochs or round(float(np.interp(np.log(total), np.log(list(_EPOCHS)), list(_EPOCHS.values()))))
         hashes, rng = (
             np.array([zlib.crc32(key.encode()) for key in keys], np.uint64),
             context.rng("event2vec", "epochs"),
@@ -177,11 +175,6 @@ class Event2Vec:
                     advance(read)
         rows = [model.wv.key_to_index[token] for token in range(len(keys))]
         return unit_rows((model.wv.vectors + model.syn1neg if self.add_context else model.wv.vectors)[rows])
-
-
-def _epochs_for(tokens: int) -> int:
-    read = min(max(_USUAL_EPOCHS * tokens, _FEWEST_TOKENS_READ), _MOST_TOKENS_READ)
-    return min(-(-read // tokens), _MOST_EPOCHS)
 
 
 @hookimpl
