@@ -14,7 +14,7 @@ PREVALENCES = (0.005, 0.02)
 
 
 def rare_outcomes(rows: int) -> tuple[Floats, Bools]:
-    """Sigmoid mixtures of hidden causes, like an autoencoder's code. A few causes and one product drive each outcome."""
+    """Sigmoid mixtures of hidden causes, like an autoencoder's code. Four causes drive each outcome."""
     rng = np.random.default_rng(0)
     causes = rng.standard_normal((rows, CAUSES))
     mixing = rng.standard_normal((CAUSES, COLUMNS)) * (rng.random((CAUSES, COLUMNS)) < 0.1)

@@ -98,7 +98,7 @@ class Autoencoder:
             logits = torch.addmm(biases[sample.columns], centred, weights[sample.columns].T)
             return total + softplus(logits).sum(dim=0) @ sample.weights
         size = max(1, _CACHED_VALUES // len(code))
-        for some_weights, some_biases in zip(weights.split(size), biases.split(size), strict=True):
+        for some_weights, some_biases in zip(torch.split(weights, size), torch.split(biases, size), strict=True):
             total += softplus(torch.addmm(some_biases, centred, some_weights.T)).sum()
         return total
 

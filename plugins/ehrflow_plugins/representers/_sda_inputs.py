@@ -64,7 +64,7 @@ class Inputs:
         """On the CPU this shares the matrix's memory."""
 
         def placed(array: Matrix) -> Tensor:
-            return torch.from_numpy(np.require(array, requirements="CW")).to(device)
+            return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
 
         if isinstance(matrix, np.ndarray):
             return cls.of_dense(placed(np.ascontiguousarray(matrix, np.float32)))

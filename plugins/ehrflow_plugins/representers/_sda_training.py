@@ -129,7 +129,7 @@ def _stalled(losses: list[float]) -> bool:
 def _codes(model: Autoencoder, inputs: Inputs, rows: Tensor, context: Context) -> Inputs:
     codes = model.weights.new_empty(len(rows), len(model.hidden_bias))
     with context.progress.task("Encoding for the next layer", len(rows)) as advance:
-        for some, target in zip(rows.split(_CODED_ROWS), codes.split(_CODED_ROWS), strict=True):
+        for some, target in zip(torch.split(rows, _CODED_ROWS), torch.split(codes, _CODED_ROWS), strict=True):
             target.copy_(model.encode(inputs.batch(some)))
             advance(len(some))
     return Inputs.of_dense(codes)

@@ -26,7 +26,8 @@ class FittedKMeans:
             # Dense products round by the batch's shape, and the root would magnify that beside a centroid.
             batch = batch.astype(np.float64) if isinstance(batch, np.ndarray) else batch
             squares: Floats = (batch**2).sum(axis=1)[:, None] + lengths - 2 * (batch @ self.centroids)
-            return np.sqrt(squares.clip(0))
+            roots: Floats = np.sqrt(squares.clip(0))
+            return roots
 
         return Features(map_rows(distances, inputs.matrix, len(lengths)), numbered("kmeans", len(lengths)))
 
