@@ -39,6 +39,7 @@ def main(data, pairs_path, out, cache, cores):
     pairs = pl.read_parquet(pairs_path)
     cases = pairs.group_by("patient_id").agg(pl.first("cutoff", "fold"), pl.col("disease").filter(pl.col("label") == 1))
     dataset = MIMIC3Dataset(root=data, tables=list(CODES), cache_dir=cache, num_workers=int(cores))
+    dataset.tables.remove("icustays")  # It is loaded by default, and neither side uses it.
     samples = dataset.set_task(NextVisit({patient: (cutoff, got) for patient, cutoff, _, got in cases.rows()}))
     diseases = list(samples.output_processors["diseases"].label_vocab)
 
