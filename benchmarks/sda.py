@@ -21,8 +21,8 @@ from ehrflow_plugins.representers.sda import Sda
 
 OPTIONS = Sda(noise=0.05)
 ROWS, HELD_OUT = 25_600, 512
-ADAM_RATE = 0.003  # the best of 0.001, 0.003 and 0.01
-STEPS_BETWEEN_CHECKS = 4
+ADAM_RATE = 0.01  # 0.001, 0.003 and 0.03 reached a higher loss in short trials
+STEPS_BETWEEN_CHECKS = 2
 
 Parameters = tuple[Tensor, Tensor, Tensor]  # weights, hidden bias, visible bias
 
