@@ -30,7 +30,7 @@ from ehrflow_plugins.vectors import decayed_counts, unit_rows
 
 _BALANCED_DIAGNOSES = 80
 # Epochs by the number of tokens. Fewer leave the vectors unformed; more learn the training patients by heart.
-_EPOCHS = {5_000: 50, 25_000: 10, 400_000: 10, 800_000: 5, 6_000_000: 5, 30_000_000: 1}
+_EPOCHS = {5_000: 50, 25_000: 10, 200_000: 10, 800_000: 5, 6_000_000: 5, 30_000_000: 1}
 _LEAST_RATE = 1e-4
 
 
@@ -61,21 +61,25 @@ class Event2Vec:
     gives: ClassVar[Form] = Form.MATRIX | Form.EVENT_VECTORS
 
     mode: Literal["cbow", "skip-gram"] = option("cbow", "Predict an event from its context, or the slower reverse.")
-    size: int = option(64, "Length of each vector.", minimum=1, maximum=4096)
+    size: int = option(128, "Length of each vector.", minimum=1, maximum=4096)
     window: int = option(45, "The most events on each side that are an event's context.", minimum=1, maximum=10_000)
     window_days: float | None = option(
         None, "The dynamic window: events further apart than this are never each other's context.", minimum=1e-3
     )
     gap_days: float | None = option(None, "Start a new sequence after a longer gap between events.", minimum=1e-3)
-    epochs: int | None = option(None, "Passes over the events. By default about 5; more for less data.", minimum=1)
+    epochs: int | None = option(None, "Passes over the events. By default 5 to 8; more for less data.", minimum=1)
     learning_rate: float | None = option(
         None,
         "The rate at the start. By default 0.15 for CBOW with thinning, and otherwise 0.025.",
         minimum=1e-4,
         maximum=0.5,
     )
-    sample: float = option(
-        1e-3, "In training, thin out events above this share of all events; 0 keeps them all.", minimum=0, maximum=0.5
+    sample: float | None = option(
+        None,
+        "In training, thin out events above this share of all events; 0 keeps them all. "
+        "By default the share of an average event, held between 0.0001 and 0.001.",
+        minimum=0,
+        maximum=0.5,
     )
     add_context: bool = option(True, "Add each event's context vector to its own, so that companions lie closer.")
     min_patients: int = option(5, "Drop an event that fewer training patients have.", minimum=1)
@@ -145,22 +149,24 @@ class Event2Vec:
 
         if not (total := sum(len(part.tokens) for part in parts)):
             return np.zeros((0, self.size), np.float32)
+        sample = min(max(1 / len(keys), 1e-4), 1e-3) if self.sample is None else self.sample
         model = Word2Vec(
             vector_size=self.size,
             window=self.window,
             sg=self.mode == "skip-gram",
             min_count=1,
-            sample=self.sample,
+            sample=sample,
             seed=context.draw_seed("event2vec"),
         )
         model.build_vocab_from_freq(dict(enumerate(frequencies.tolist())))
-        epochs = self.epochs or round(float(np.interp(np.log(total), np.log(list(_EPOCHS)), list(_EPOCHS.values()))))
+        usual = float(np.interp(np.log(total), np.log(list(_EPOCHS)), list(_EPOCHS.values())))
+        epochs = self.epochs or round(usual * (1.6 if 0 < sample < 3e-4 else 1))  # A thinned epoch teaches less.
         hashes, rng = (
             np.array([zlib.crc32(key.encode()) for key in keys], np.uint64),
             context.rng("event2vec", "epochs"),
         )
         # CBOW averages a wide window into a short vector, and at the usual rate needs three times the epochs.
-        first_rate = self.learning_rate or (0.15 if self.sample and not model.sg else 0.025)
+        first_rate = self.learning_rate or (0.15 if sample and not model.sg else 0.025)
         done, scratch = 0, np.zeros((2, self.size), np.float32)
         with context.progress.task("Training event vectors", epochs * total) as advance:
             for part in parts * epochs:
