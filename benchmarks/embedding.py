@@ -62,7 +62,7 @@ def _hospital(patients: int) -> Records:
     """Everyone comes back, and has as many events as the paper's sequences: about 350."""
     usual = PROFILES["intensive-care"]
     drugs, labs = evolve(usual.drugs, per_stay=30), evolve(usual.labs, per_stay=84)
-    profile, context = evolve(usual, returning=1, drugs=drugs, labs=labs), Context(seed=3)
+    profile, context = evolve(usual, returning=1, drugs=drugs, labs=labs), Context(seed=41)
     with TemporaryDirectory() as folder:
         write_hospital(Path(folder), layout="mimic", patients=patients, context=context, profile=profile, notes=False)
         return Mimic().load(folder, context)

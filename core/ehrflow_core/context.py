@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -85,9 +85,16 @@ class Context:
         here = {"backend": "threading", "n_jobs": self.jobs}
         backend = {"backend": "dask", "n_jobs": -1, "scatter": [bundle]} if self.on_cluster else here
         with one_core(), parallel_config(**backend), self.progress.task(description, len(items)) as advance:
-            for result in Parallel(return_as="generator")(delayed(_call)(function, bundle, item) for item in items):
-                advance(1)
-                yield result
+            results = Parallel(return_as="generator")(delayed(_call)(function, bundle, item) for item in items)
+            try:
+                for result in results:
+                    advance(1)
+                    yield result
+            except BaseException as stop:
+                # Closed instead, joblib would warn about the work that it drops.
+                with suppress(InterruptedError):
+                    results.throw(InterruptedError(stop))
+                raise
 
 
 @frozen(eq=False)
