@@ -15,15 +15,16 @@ QUICK = {"grouping": "category", "progress": False}
 # Every built-in representer and predictor, in some pairing.
 PIPELINES = [
     "timeline/multitask(max-steps=100 members=2)",
-    "counts+topics(count=3),sda(units=24 layers=2)/rf(trees=30)",
+    "counts+topics(count=3),sda(units=64 layers=2 noise=0.05)/rf(trees=30)",
     "event2vec/pdps",
     "event2vec/pdes",
     "event2vec/cf",
     "event2vec/lr",
     "pca/svm",
     "ica/lr",
-    "kmeans(clusters=20)+gmm(components=4)+demographics/lr",
-    "counts/gbm",
+    "kmeans/rf",
+    "gmm/rf",
+    "counts+demographics/gbm",
     "counts/tree",
 ]
 
