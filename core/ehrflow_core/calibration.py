@@ -53,7 +53,8 @@ def calibrate(scores: Floats, labels: Bools, eligible: Bools, *, probabilities: 
     scales = np.ones_like(spreads) if probabilities else spreads
 
     # A disease without held-out scores still has a base rate, from all its eligible cases.
-    lines = _Lines(values / scales, labels, np.where(scored.any(axis=0), scored, eligible))
+    used = np.where(scored.any(axis=0), scored, eligible)
+    lines = _Lines(values / scales, labels, used, _anchor(labels, used))
     shared = lines.fit(prior=1.0 if probabilities else 0.4, precision=10.0, together=(0,))[0][0]
     slopes, _ = lines.fit(prior=shared, precision=(0.25 * max(shared, 0.4)) ** -2)
     floor = np.minimum(_LEAST_SPREAD * scales / spreads, 10)
@@ -63,6 +64,13 @@ def calibrate(scores: Floats, labels: Bools, eligible: Bools, *, probabilities: 
     risks = curves.risks(np.nan_to_num(scores))
     thresholds = [_best_threshold(risks[rows, d], labels[rows, d]) for d, rows in enumerate(scored.T)]
     return Calibration(probabilities, low, high, curves.slopes, curves.intercepts, np.array(thresholds))
+
+
+def _anchor(labels: Bools, used: Bools) -> float:
+    """How many cases the other diseases' base rates are worth: more if they agree, at most half a positive."""
+    rates = ((labels & used).sum(axis=0) + 0.01) / (used.sum(axis=0) + 1)
+    mean = rates.mean()
+    return float(max(min(mean * (1 - mean) / (rates.var() + 1e-12), 0.5 / mean), 1))
 
 
 def _best_threshold(risks: Floats, labels: Bools) -> float:
@@ -108,7 +116,7 @@ class _Lines:
     values: Floats
     labels: Bools
     used: Bools
-    anchor: float = 1.0  # The weight of an imagined average case, which keeps a disease with no positive finite.
+    anchor: float  # The weight of imagined average cases, which keep a disease with no positive finite.
 
     def fit(self, *, prior: float | Floats, precision: float, together: tuple[int, ...] = ()) -> tuple[Floats, Floats]:
         """Slopes and intercepts, under a normal prior on the slope. Columns along the axes `together` share one."""

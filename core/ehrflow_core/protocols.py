@@ -60,6 +60,7 @@ class Predictor(Protocol):
     `gives_probabilities`: scores lie between 0 and 1, and are calibrated on the log-odds scale.
     `learns_from_extras`: also train on rows marked `Labels.extra`. These are the training patients' earlier cutoffs,
     and the whole timelines of all patients outside the test fold, for which no disease is eligible.
+    On large data they are a sample: of each kind, at most 200,000 rows and 20 million events.
     """
 
     def fit(self, features: Features, labels: Labels, context: Context) -> FittedPredictor: ...

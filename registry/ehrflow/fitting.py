@@ -31,8 +31,8 @@ from ehrflow_core.protocols import ScoresHeldOut
 from ehrflow_core.study import VALIDATION
 
 _CALIBRATION_FOLDS = 3
-# More unlabelled timelines than this add memory, and nothing that a predictor would have time to learn.
-_MOST_UNLABELLED = 200_000
+# More extra rows of one kind than this add memory, and nothing that a predictor would have time to learn.
+_MOST_EXTRA_ROWS, _MOST_EXTRA_EVENTS = 200_000, 20_000_000
 
 
 @frozen(eq=False)
@@ -149,8 +149,8 @@ class Fitter:
         material, study = self.material, self.material.study
         if not pipeline.learns_from_extras or material.learners_present is None:
             return self._represent(pipeline, "training", study.cases[self._training]), study.labels_of(self._training)
-        rows = np.concatenate([self._training, material.rows("extra", self._kept)])
-        chosen = np.sort(self.context.rng("unlabelled").permutation(self._learners)[:_MOST_UNLABELLED])
+        rows = np.concatenate([self._training, self._affordable(study.cases, material.rows("extra", self._kept))])
+        chosen = self._affordable(material.learners, self._learners)
         cases = pl.concat(
             [study.cases[rows].select("patient", "since", "cutoff"), material.learners[chosen]], how="diagonal"
         )
@@ -163,6 +163,11 @@ class Fitter:
             patients=cases["patient"].to_numpy(),
             extra=np.pad(labels.extra, unlabelled[0], constant_values=True),
         )
+
+    def _affordable(self, cases: pl.DataFrame, rows: Ints) -> Ints:
+        """All these rows, or on large data a random sample of them."""
+        order = self.context.rng("extras").permutation(rows)[:_MOST_EXTRA_ROWS]
+        return np.sort(order[self.material.timelines.cut(cases[order]).sizes().cumsum() <= _MOST_EXTRA_EVENTS])
 
     def _with_held_out_scores(self, step: Step, features: Features, labels: Labels) -> tuple[Any, Floats]:
         """The fitted predictor, and scores for the training cases from models that did not see their patient."""
