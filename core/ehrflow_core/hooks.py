@@ -36,6 +36,6 @@ def ehrflow_evaluators() -> dict[str, type]:
 def ehrflow_commands() -> dict[str, Callable[..., str]]:
     """Extra commands: typer functions that return the line to print.
 
-    One with a keyword-only `context` parameter gains --seed, --jobs and progress bars.
+    One with a keyword-only `context` parameter gets the `Context` made from --seed, --jobs and the like.
     """
     return {}

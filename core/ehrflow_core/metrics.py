@@ -98,7 +98,7 @@ class CrossValidated:
 
     @classmethod
     def of(cls, scores: Floats, labels: Bools, eligible: Bools, folds: Ints) -> "CrossValidated":
-        parts = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
+        parts: list[Ints] = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
         within = [(rows, rankings(scores[rows], labels[rows], eligible[rows])) for rows in parts if len(parts) > 1]
         return cls(rankings(scores, labels, eligible), within)
 

@@ -1,16 +1,14 @@
 """Plugin options: each is written once, as an attrs field."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from attrs import field, fields_dict, validators
 
 from ehrflow_core.context import Context
 from ehrflow_core.errors import OptionError
 
-Value = TypeVar("Value")
 
-
-def option(default: Value, help: str, *, minimum: float | None = None, maximum: float | None = None) -> Any:
+def option(default: Any, help: str, *, minimum: float | None = None, maximum: float | None = None) -> Any:
     """A field whose flag, help, study-file key and reference entry all derive from it.
 
     Annotate it as int, float, bool, str, Path, date, a `Literal` of choices, a `tuple[X, ...]`, or `X | None`.

@@ -17,44 +17,44 @@ ICD9, ICD10 = "ICD9CM", "ICD10CM"
 
 PATIENTS = pl.Schema(
     {
-        "patient_id": pl.String,  # sorted; the row number is the `patient` of the other tables
+        "patient_id": pl.String(),  # sorted; the row number is the `patient` of the other tables
         "birth": TIME,
-        "sex": pl.String,  # "female", "male" or null
-        "race": pl.String,
+        "sex": pl.String(),  # "female", "male" or null
+        "race": pl.String(),
         "death": TIME,
-        "split": pl.String,  # the data set's own split, if it has one: "train", "tuning", "held_out"
+        "split": pl.String(),  # the data set's own split, if it has one: "train", "tuning", "held_out"
     }
 )
 ENCOUNTERS = pl.Schema(  # sorted by patient, start, end and identifier
     {
-        "patient": pl.Int32,
-        "encounter_id": pl.String,
+        "patient": pl.Int32(),
+        "encounter_id": pl.String(),
         "start": TIME,
         "end": TIME,  # never null, never before the start
     }
 )
 EVENTS = pl.Schema(  # one chunk, sorted by patient and known_at; ties are ordered by content, never by file order
     {
-        "patient": pl.Int32,
-        "encounter": pl.Int32,  # a row of `encounters`, or null
+        "patient": pl.Int32(),
+        "encounter": pl.Int32(),  # a row of `encounters`, or null
         "time": TIME,
         "known_at": TIME,
-        "code": pl.Int32,  # a row of `codes`
-        "value": pl.Float32,
-        "abnormal": pl.Boolean,  # never null
+        "code": pl.Int32(),  # a row of `codes`
+        "value": pl.Float32(),
+        "abnormal": pl.Boolean(),  # never null
     }
 )
 CODES = pl.Schema(  # unique, and sorted by kind, system and code
     {
-        "kind": pl.String,
-        "system": pl.String,
-        "code": pl.String,  # ICD codes have no dots
-        "name": pl.String,  # never null: the code itself if nothing better is known
+        "kind": pl.String(),
+        "system": pl.String(),
+        "code": pl.String(),  # ICD codes have no dots
+        "name": pl.String(),  # never null: the code itself if nothing better is known
     }
 )
-NOTES = pl.Schema({"patient": pl.Int32, "time": TIME, "known_at": TIME, "text": pl.String})
-PERIODS = pl.Schema({"patient": pl.Int32, "start": TIME, "end": TIME})
-GIVEN_LABELS = pl.Schema({"patient": pl.Int32, "cutoff": TIME, "task": pl.String, "label": pl.Boolean})
+NOTES = pl.Schema({"patient": pl.Int32(), "time": TIME, "known_at": TIME, "text": pl.String()})
+PERIODS = pl.Schema({"patient": pl.Int32(), "start": TIME, "end": TIME})
+GIVEN_LABELS = pl.Schema({"patient": pl.Int32(), "cutoff": TIME, "task": pl.String(), "label": pl.Boolean()})
 
 
 def end_of_day(day: dt.date) -> dt.datetime:

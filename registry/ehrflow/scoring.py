@@ -50,6 +50,8 @@ class Met:
     def of(cls, model: Trained, records: Records, context: Context) -> "Met":
         adapted = adapt(records, model.known_codes)
         known = coverage(adapted, model.known_codes, context)
+        if "code-map" in model.study_file and known["known_events"] < 1:
+            context.progress.notice("The model was fitted with a --code-map. Local codes need one here too.")
         timelines, passed_over = timelines_for(adapted, model.pipeline.parts, context)
         # CCS groups mean the same in both ICD versions, and translating a code could only blur its group.
         return cls(records if model.study_file["grouping"] == "ccs" else adapted, timelines, passed_over, known)

@@ -68,7 +68,7 @@ def test_the_baseline_on_diabetes_130_matches_its_reference(samples):
 
 def test_inspect_and_export_show_what_was_read(cli, folder, tables, tmp_path):
     data = ["--source", "warehouse", "--data", folder]
-    summary = json.loads(cli("inspect", *data, "--json").stdout)
+    summary = json.loads(cli("inspect", *data, "--json", "--jobs", 1, "--seed", 3, "--overwrite").stdout)
     assert (summary["encounters"], summary["notes"]) == (len(tables["encounters"]), len(tables["notes"]))
     cli("export", *data, "--out", tmp_path / "events.csv")
     events = pl.read_csv(tmp_path / "events.csv", infer_schema=False)
@@ -135,7 +135,8 @@ def test_a_study_with_no_case_says_why(tables):
 
 
 def test_a_study_file_finds_its_data_beside_it_and_flags_override_it(folder, tmp_path):
-    text = f'source = "warehouse"\ndata = "{os.path.relpath(folder, tmp_path)}"\npipelines = ["sda/rf"]\ntop = 3\n[last-admission]\nfolds = 2\n'
+    text = f'source = "warehouse"\ndata = "{os.path.relpath(folder, tmp_path)}"\n'
+    text += 'pipelines = ["sda/rf"]\ntop = 3\n[last-admission]\nfolds = 2\n'
     (tmp_path / "study.toml").write_text(text, encoding="utf-8-sig")
     result = ehrflow.run(config=tmp_path / "study.toml", rep="counts", pred="lr", top=2, progress=False)
     assert (result.best.name, result.cohort["diseases"], result.cohort["folds"]) == ("counts/lr", 2, 2)

@@ -64,7 +64,8 @@ def test_a_new_process_gives_the_scores_of_the_model_in_memory(models, others, t
     data = write_tables(others, tmp_path / "data")
     for number, model in enumerate(models.values()):
         model.save(tmp_path / str(number))
-    script = f"import ehrflow\nfor n in range({len(models)}): ehrflow.predict(str(n), 'data', source='warehouse').write_parquet(f'{{n}}.parquet')"
+    each = "ehrflow.predict(str(n), 'data', source='warehouse').write_parquet(f'{n}.parquet')"
+    script = f"import ehrflow\nfor n in range({len(models)}): {each}"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
     for number, model in enumerate(models.values()):
         assert pl.read_parquet(tmp_path / f"{number}.parquet").equals(

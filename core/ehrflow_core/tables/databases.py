@@ -50,7 +50,7 @@ def _driver(name: str) -> Any:
     try:
         return importlib.import_module(f"adbc_driver_{name}.dbapi")
     except ImportError:
-        raise DataError(f"Reading {name} needs a driver. Install it with: pip install 'ehrflow[databases]'") from None
+        raise DataError(f"Reading {name} needs a driver. Install ehrflow with its `databases` extra.") from None
 
 
 def _unreadable(label: str, reason: str, remedy: str) -> DataError:

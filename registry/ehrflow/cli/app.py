@@ -75,17 +75,18 @@ def _extra_command(function: Callable[..., str]) -> Callable[..., None]:
     def command(settings: dict[str, Any], **arguments: Any) -> None:
         from ehrflow.parallel import running
 
-        with running(Request.of(settings).settings, progress()) as context:
+        config = settings.pop("config", None)
+        with running(Request.of(settings, config).settings, progress()) as context:
             line = function(**arguments, **({"context": context} if wants_context else {}))
         show_line(line)
 
     own = [parameter for parameter in signature.parameters.values() if parameter.name != "context"]
     command.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
     command.__doc__ = function.__doc__
-    return with_settings(command, {"Run": ("seed", "jobs")} if wants_context else {}, config=False)
+    return with_settings(command, {"Run": _RUN})
 
 
-def main() -> NoReturn:
+def run() -> NoReturn:
     # Stopped by a scheduler or by `kill`, a run tidies up as it does after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status: Any = 0

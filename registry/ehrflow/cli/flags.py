@@ -53,24 +53,23 @@ def _flag(name: str, panel: str) -> inspect.Parameter:
     return _parameter(option.field.name, Annotated[kind | None, declared])
 
 
-def with_settings(
-    function: Callable[..., None], panels: dict[str, Sequence[str]], *, config: bool = True
-) -> Callable[..., None]:
+def with_settings(function: Callable[..., None], panels: dict[str, Sequence[str]]) -> Callable[..., None]:
     """The command with these settings as flags. It gets those that were given, as its `settings` argument."""
-    flags = [_flag(name, panel) for panel, names in panels.items() for name in names]
-    flags += [_parameter("config", _CONFIG)] if config else []
-    own = [
-        p.replace(kind=p.KEYWORD_ONLY)
-        for p in inspect.signature(function, eval_str=True).parameters.values()
-        if p.name != "settings"
+    flags = [_flag(name, panel) for panel, names in panels.items() for name in names] + [_parameter("config", _CONFIG)]
+    declared = inspect.signature(function, eval_str=True).parameters
+    own = [parameter.replace(kind=parameter.KEYWORD_ONLY) for name, parameter in declared.items() if name != "settings"]
+    # A script may pass these to every command, also to one with nothing to replace or resume.
+    idle = [
+        _parameter(name, Annotated[bool | None, typer.Option(f"--{name}", hidden=True)])
+        for name in ("overwrite", "resume")
+        if name not in declared
     ]
 
     def command(*, invocation: typer.Context, **arguments: Any) -> None:
-        given = {flag.name: arguments.pop(flag.name) for flag in flags}
-        settings = {name: value for name, value in given.items() if value not in (None, False, [])}
-        function(settings=settings | _plugin_flags(invocation), **arguments)
+        given = {flag.name: arguments[flag.name] for flag in flags if arguments[flag.name] not in (None, False, [])}
+        function(settings=given | _plugin_flags(invocation), **{p.name: arguments[p.name] for p in own})
 
-    parameters = [_parameter("invocation", typer.Context), *own, *flags]
+    parameters = [_parameter("invocation", typer.Context), *own, *flags, *idle]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     command.__doc__ = function.__doc__

@@ -58,11 +58,11 @@ def _above(ill: Floats, everyone: Floats, levels: Floats, *, ties: bool = True) 
 def _found(risks: Floats, labels: Bools) -> Floats:
     ill, everyone = np.sort(risks[labels]), np.sort(risks)
     if not (negatives := len(risks) - len(ill)):
-        return _FALSE_ALARMS * len(ill)
+        return np.asarray(_FALSE_ALARMS * len(ill))
     # The corners of the exact ROC curve: before and after the cases tied with each positive.
     corners = [_above(ill, everyone, np.unique(ill)[::-1], ties=ties) for ties in (False, True)]
     hits, misses = np.stack(corners, axis=2).reshape(2, -1)
-    return np.interp(_FALSE_ALARMS * negatives, [0, *misses, negatives], [0, *hits, len(ill)])
+    return np.asarray(np.interp(_FALSE_ALARMS * negatives, [0, *misses, negatives], [0, *hits, len(ill)]))
 
 
 def roc(diseases: Sequence[Counted]) -> Points:

@@ -1,4 +1,4 @@
-"""The contract tests for plugins. Install with `pip install ehrflow[testing]`.
+"""The contract tests for plugins. They need ehrflow's `testing` extra.
 
 def test_contract():
     check_plugin(MyRepresenter(size=8))
