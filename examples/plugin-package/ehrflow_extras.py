@@ -2,6 +2,7 @@
 
 import tomllib
 from importlib import import_module
+from threading import Lock
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ TRUSTED = """tree._tree.Tree ensemble._hist_gradient_boosting.predictor.TreePred
     metrics._dist_metrics.EuclideanDistance64 calibration._CalibratedClassifier calibration._SigmoidCalibration
     neural_network._stochastic_optimizers.AdamOptimizer gaussian_process._gpc._BinaryGaussianProcessClassifierLaplace
     gaussian_process.kernels.ConstantKernel gaussian_process.kernels.Product gaussian_process.kernels.RBF"""
+SEARCHING = Lock()  # Folds run in threads, and scikit-learn's search for its classes must not.
 
 
 @frozen(kw_only=True)
@@ -41,9 +43,8 @@ class FittedRecency:
     def transform(self, inputs: ef.Histories) -> ef.Features:
         events = inputs.events("case", "code", "time")
         days = (inputs.cases["cutoff"].gather(events["case"]) - events["time"]).dt.total_days().clip(0).to_numpy()
-        # A code that is not followed has position -1, and so counts in the last column.
         places = events["case"].to_numpy(), inputs.positions(self.keys)[events["code"].to_numpy()]
-        matrix = np.zeros((len(inputs), len(self.keys) + 1), dtype=np.float32)
+        matrix = np.zeros((len(inputs), len(self.keys) + 1), np.float32)  # Other codes, at -1, go in the last column.
         np.maximum.at(matrix, places, 0.5 ** (days / self.half_life))
         return ef.Features(matrix, tuple(f"recent {name}" for name in (*self.names, "other code")))
 
@@ -57,7 +58,8 @@ class Sklearn:
     card_note: ClassVar[str] = "Some classifiers, such as SVC and nearest neighbours, keep training cases' features."
 
     def fit(self, features: ef.Features, labels: ef.Labels, context: ef.Context) -> "FittedSklearn":
-        matrix, kinds = ef.dense(features.matrix), dict(import_module("sklearn.utils").all_estimators("classifier"))
+        with SEARCHING:
+            matrix, kinds = ef.dense(features.matrix), dict(import_module("sklearn.utils").all_estimators("classifier"))
         if self.classifier not in kinds:
             raise ef.OptionError(f"--sklearn.classifier {self.classifier} is unknown. Choose from: {', '.join(kinds)}.")
 
@@ -65,8 +67,7 @@ class Sklearn:
             rows, model = labels.eligible[:, column], kinds[self.classifier]()
             seed = {"random_state": context.draw_seed("sklearn", column)} if hasattr(model, "random_state") else {}
             model.set_params(**seed | tomllib.loads(f"given = {{{self.settings}}}")["given"])
-            outcomes = labels.values[rows, column]
-            return model.fit(matrix[rows], outcomes) if outcomes.any() and not outcomes.all() else None
+            return model.fit(matrix[rows], got) if len(set(got := labels.values[rows, column])) == 2 else None
 
         try:
             return FittedSklearn(context.map("Fitting classifiers", fit_disease, range(len(labels.diseases))))
