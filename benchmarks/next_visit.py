@@ -16,9 +16,10 @@ from benchmarks.timing import WORK, Row, peer_python, time_process
 from ehrflow_core.cores import usable_cores
 
 
-def _mean_auc(pairs: pl.DataFrame) -> float:
-    diseases = [part for part in pairs.partition_by("disease") if part["label"].n_unique() == 2]
-    return sum(roc_auc_score(part["label"], part["score"]) for part in diseases) / len(diseases)
+def _mean_auc(path: Path) -> float:
+    """Over diseases and folds, for both sides alike."""
+    parts = [part for part in pl.read_parquet(path).partition_by("disease", "fold") if part["label"].n_unique() == 2]
+    return sum(roc_auc_score(part["label"], part["score"]) for part in parts) / len(parts)
 
 
 def measure(scale: float = 1.0) -> Iterator[Row]:
@@ -36,8 +37,7 @@ def measure(scale: float = 1.0) -> Iterator[Row]:
         script = Path(__file__).with_name("next_visit_pyhealth.py")
         _, peer = time_process(python, script, data, pairs, theirs, scratch / "cache", usable_cores())
         for pipeline, cost in ours.items():
-            results = json.loads((scratch / pipeline.partition("/")[0] / "results.json").read_text())
-            quality = (
-                f"mean AUC {results['runs'][0]['macro']['auc']:.3f} beside {_mean_auc(pl.read_parquet(theirs)):.3f}"
-            )
+            out = scratch / pipeline.partition("/")[0]
+            results = json.loads((out / "results.json").read_text())
+            quality = f"mean AUC {_mean_auc(out / 'predictions.parquet'):.3f} beside {_mean_auc(theirs):.3f}"
             yield Row(f"`{pipeline}` on {results['data']['events']:,} events", cost, "PyHealth 2.1", peer, quality)
