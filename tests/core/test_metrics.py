@@ -100,3 +100,32 @@ def test_knowing_only_which_diseases_are_common_earns_no_slope(truth):
         )
         < 0.15
     )
+
+
+def _true_risks(cases, diseases):
+    rng = np.random.default_rng(3)
+    risks = 1 / (1 + np.exp(3.5 - rng.normal(size=(cases, diseases))))
+    return risks, rng.random(risks.shape) < risks
+
+
+def test_calibration_leaves_true_risks_alone_though_each_disease_has_few_positives():
+    risks, labels = _true_risks(600, 80)
+    calibrated = calibrate(risks, labels, np.ones_like(labels), probabilities=True).risks(risks)
+    chance = np.std(labels.sum(axis=0) / risks.sum(axis=0))
+    assert np.std(calibrated.sum(axis=0) / risks.sum(axis=0)) < chance / 2
+
+
+def test_calibration_corrects_the_one_disease_whose_risks_are_wrong():
+    risks, labels = _true_risks(4000, 80)
+    risks[:, 0] /= 3
+    calibrated = calibrate(risks, labels, np.ones_like(labels), probabilities=True).risks(risks)
+    assert calibrated[:, 0].sum() == pytest.approx(labels[:, 0].sum(), rel=0.1)
+
+
+def test_risks_a_little_above_any_seen_keep_their_order_and_wild_ones_are_held_back():
+    risks, labels = _true_risks(2000, 5)
+    top = risks.max(axis=0)
+    new = np.stack([top, top * 1.1, top * 1.2, np.full(5, 0.9999)])
+    calibrated = calibrate(risks, labels, np.ones_like(labels), probabilities=True).risks(new)
+    assert (np.diff(calibrated, axis=0) > 0).all()
+    assert calibrated.max() < 0.9

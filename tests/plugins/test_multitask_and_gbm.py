@@ -3,13 +3,15 @@ import pickle
 import numpy as np
 import pytest
 from attrs import evolve
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.metrics import roc_auc_score
 
 from ehrflow_core import Context, Features, Labels, OptionError
 from ehrflow_core.context import one_core
 from ehrflow_plugins.predictors.gbm import Gbm
+from ehrflow_plugins.predictors.linear_solver import Linear
 from ehrflow_plugins.predictors.multitask import Multitask
+from ehrflow_plugins.predictors.multitask.model import Network, SecondLayer
 from ehrflow_plugins.predictors.sampling import sample_rows
 
 SMALL = Multitask(units=16, max_steps=60)
@@ -148,6 +150,46 @@ def test_a_hidden_diagnosis_takes_its_descendants_and_its_lone_ancestors_with_it
     }
     assert seen == {((1, 0), (4, 5, 6, 7, 8)), ((0, 1), (0, 1, 2, 3, 6, 7, 8)), ((1, 1), (7, 8))}
     assert batch.truth.all()
+
+
+def test_the_joined_network_gives_the_mean_of_its_members():
+    rng = np.random.default_rng(0)
+
+    def layer(*shape):
+        return Linear(rng.normal(size=shape).astype(np.float32), rng.normal(size=shape[1]).astype(np.float32))
+
+    def by_hand(network, row):
+        def gelu(sums):
+            return sums * stats.norm.cdf(sums)
+
+        first = gelu(row @ network.hidden.weights * 2.4 / (row @ row + 4) ** 0.25 + network.hidden.intercepts)
+        second = gelu(first @ network.second.hidden.weights + network.second.hidden.intercepts)
+        direct = network.output.intercepts + row @ network.direct
+        return first @ network.output.weights + second @ network.second.output + direct
+
+    members = [
+        Network(
+            layer(6, 4),
+            layer(4, 3),
+            sparse.csr_array(layer(6, 3).weights),
+            SecondLayer(layer(4, 2), layer(2, 3).weights),
+        )
+        for _ in range(3)
+    ]
+    rows = rng.integers(3, size=(20, 6)).astype(np.float32)
+    expected = np.mean([[by_hand(member, row) for row in rows] for member in members], axis=0)
+    assert Network.mean(members).margins(sparse.csr_array(rows)) == pytest.approx(expected, abs=0.005)
+
+
+def test_the_networks_learn_from_the_patients_that_they_held_aside():
+    features, labels = plain()
+    plugin = Multitask(members=1, linear=False, max_steps=10)  # One round, so labels cannot move the stopping step.
+    before, scores = plugin.fit_held_out(features, labels, Context())
+    values = labels.values.copy()
+    values[:, 2] = ~np.isnan(scores[:, 2])
+    after, same_scores = plugin.fit_held_out(features, evolve(labels, values=values), Context())
+    assert np.array_equal(scores, same_scores, equal_nan=True)
+    assert after.predict(features)[:, 2].mean() > before.predict(features)[:, 2].mean()
 
 
 def test_each_part_of_multitask_can_stand_alone():

@@ -1,7 +1,6 @@
 """Writing a synthetic hospital, one batch of patients at a time."""
 
 import gzip
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, cast
@@ -9,11 +8,7 @@ from typing import Any, Literal, TypeAlias, cast
 import polars as pl
 
 from ehrflow_core import Context
-from ehrflow_plugins.simulator import mimic, warehouse
-from ehrflow_plugins.simulator.chart import Chart
-from ehrflow_plugins.simulator.population import draw_population
 from ehrflow_plugins.simulator.profiles import PROFILES, Layout, Profile, ProfileName, Signal
-from ehrflow_plugins.simulator.vocabulary import Vocabulary
 
 FileFormat: TypeAlias = Literal["csv", "csv.gz", "parquet"]
 Tables: TypeAlias = dict[str, pl.DataFrame]
@@ -22,11 +17,6 @@ DEMO_PATIENTS = 2000
 MARKER = "SYNTHETIC.txt"
 _ROWS_A_BATCH = 1_000_000
 _ROW_NUMBERS = "^(ROW_ID|labevent_id)$"
-_LAYOUTS: dict[Layout, tuple[Callable[[Vocabulary], Tables], Callable[[Chart], Tables]]] = {
-    "mimic": (mimic.dictionaries_iii, mimic.tables_iii),
-    "mimic-iv": (mimic.dictionaries_iv, mimic.tables_iv),
-    "warehouse": (lambda vocabulary: {}, warehouse.tables),
-}
 
 
 def write_hospital(
@@ -41,9 +31,16 @@ def write_hospital(
     notes: bool = True,
 ) -> int:
     """Write synthetic records into `folder`, and return the number of rows. The seed decides every byte."""
+    # Every command loads this module at start-up, and few simulate.
+    from ehrflow_plugins.simulator import mimic, warehouse
+    from ehrflow_plugins.simulator.chart import Chart
+    from ehrflow_plugins.simulator.population import draw_population
+    from ehrflow_plugins.simulator.vocabulary import Vocabulary
+
     profile = PROFILES[profile] if isinstance(profile, str) else profile
     vocabulary = Vocabulary.of(profile)
-    dictionaries, tables = _LAYOUTS[layout]
+    dictionaries = {"mimic": mimic.dictionaries_iii, "mimic-iv": mimic.dictionaries_iv}.get(layout)
+    tables = {"mimic": mimic.tables_iii, "mimic-iv": mimic.tables_iv, "warehouse": warehouse.tables}[layout]
     batch = max(1, int(_ROWS_A_BATCH / profile.rows_per_patient))
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARKER).write_text(
@@ -52,7 +49,7 @@ def write_hospital(
     )
     with ExitStack() as stack, context.progress.task("Simulating synthetic patients", patients) as advance:
         writer = _Writer(folder, file_format, stack)
-        writer.append(dictionaries(vocabulary))
+        writer.append(dictionaries(vocabulary) if dictionaries else {})
         stays = 0
         for first in range(0, patients, batch):
             numbers, rng = range(first, min(first + batch, patients)), context.rng("simulate", first)

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from ehrflow_core import Context, Curve, Features, Floats, Form, Labels, OptionError, hookimpl, option
 from ehrflow_plugins.predictors.linear_solver import LOGISTIC, Linear
-from ehrflow_plugins.predictors.multitask.ensemble import levelled, train_together
+from ehrflow_plugins.predictors.multitask.ensemble import finish_together, levelled, train_together
 from ehrflow_plugins.predictors.multitask.families import Families
 from ehrflow_plugins.predictors.multitask.lessons import Lessons, fullest_rows
 from ehrflow_plugins.predictors.multitask.linear_path import mix_in_linear
@@ -15,7 +15,7 @@ from ehrflow_plugins.predictors.multitask.model import FittedMultitask, Inputs, 
 from ehrflow_plugins.predictors.sampling import sample_rows
 
 _MOST_VALUES = 60_000_000
-_FEWEST_FOLDS = 5
+_FEWEST_FOLDS = 4
 
 
 @frozen(kw_only=True)
@@ -27,10 +27,14 @@ class Multitask:
     learns_from_extras: ClassVar[bool] = True
 
     members: int = option(
-        5, "Networks to average, each holding other patients aside. 0 leaves the linear model.", minimum=0, maximum=50
+        4, "Networks to average, each holding other patients aside. 0 leaves the linear model.", minimum=0, maximum=50
     )
-    units: int = option(128, "Hidden units in each network.", minimum=1, maximum=2048)
-    max_steps: int = option(1500, "Stop after this many batches, even if the held-out loss still falls.", minimum=1)
+    units: int = option(
+        128, "Units in each network's first layer. The second has half as many.", minimum=1, maximum=2048
+    )
+    max_steps: int = option(
+        1500, "Stop searching after this many batches, even if the held-out loss still falls.", minimum=1
+    )
     earlier_cutoffs: bool = option(True, "Also learn from the training patients' earlier cutoffs.")
     fill_in: bool = option(True, "Also learn to fill in diagnoses hidden from the timelines of all training patients.")
     recall: bool = option(True, "Also learn to tell a patient's earlier diagnoses from later records.")
@@ -95,7 +99,7 @@ class Multitask:
         held_out = np.full(labels.values.shape, np.nan, np.float32)
         for network, rows in zip(networks, held_aside, strict=True):
             held_out[rows] = network.margins(matrix[rows])
-        return Network.mean(networks), levelled(held_out, held_aside), (curve,)
+        return finish_together(members, curve, context), levelled(held_out, held_aside), (curve,)
 
 
 def _base_rates(inputs: Inputs, features: Features, labels: Labels) -> FittedMultitask:

@@ -26,6 +26,9 @@ class Entries(NamedTuple):
         places = kept.nonzero().squeeze(1)
         return Entries(*(part.index_select(0, places) for part in self))
 
+    def scaled(self, factors: Tensor | float) -> "Entries":
+        return self._replace(values=self.values * factors)
+
     @staticmethod
     def stack(parts: "list[Entries]", heights: list[int]) -> "Entries":
         moved = (part._replace(rows=part.rows + sum(heights[:place])) for place, part in enumerate(parts))

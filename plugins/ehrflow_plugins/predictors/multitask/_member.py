@@ -1,6 +1,8 @@
 """One network of the ensemble, in training."""
 
 from collections.abc import Iterator
+from copy import deepcopy
+from typing import cast
 
 import numpy as np
 import torch
@@ -15,18 +17,18 @@ from ehrflow_plugins.predictors.linear_solver import Linear
 from ehrflow_plugins.predictors.multitask._batches import Batch, Entries, Source
 from ehrflow_plugins.predictors.multitask.families import RELATIONS
 from ehrflow_plugins.predictors.multitask.lessons import Lessons
-from ehrflow_plugins.predictors.multitask.model import Network, damping
+from ehrflow_plugins.predictors.multitask.model import Network, SecondLayer, damping
 
 _TASKS = _FORECAST, _FILL_IN, _RECALL = range(3)
-_LEARNING_RATE = 4e-3
-_EPSILON = 3e-4  # Large, so that AdamW does not give rare codes the steps of common ones.
-_DECAY, _AT_ROWS = 1.5, 34_000  # Weight decay falls with the square root of the rows.
+_LEARNING_RATE = 8e-3
+_EPSILON = 1.5e-3  # Large, so that AdamW does not give rare codes the steps of common ones.
+_DECAY, _AT_ROWS = 0.9, 34_000  # Weight decay falls with the square root of the rows.
 _WORTH_OF_A_TIMELINE = 1 / 8  # of a labelled row
-_STRONGEST_DECAY = 10
-_INPUT_DROPOUT, _UNIT_DROPOUT = 0.25, 0.25
+_STRONGEST_DECAY = 5
+_INPUT_DROPOUT, _UNIT_DROPOUT = 0.25, 0.2
 _LARGEST_BATCH = 256
 _ROWS_FOR_MEANS = 5000
-_FILL_IN_WEIGHT, _RECALL_WEIGHT, _OTHER_OUTPUT_WEIGHT = 1.5, 0.5, 0.7
+_FILL_IN_WEIGHT, _RECALL_WEIGHT, _OTHER_OUTPUT_WEIGHT = 3.0, 0.7, 0.7
 
 
 @frozen
@@ -70,24 +72,14 @@ class Member:
     """Learns from the `allowed` rows. All the rows of a patient must be allowed, or none."""
 
     def __init__(self, source: Source, lessons: Lessons, allowed: Bools, recipe: Recipe, rng: np.random.Generator):
-        self._source, self._recipe, self._rng, self._steps = source, recipe, rng, 0
+        self._source, self._lessons, self._recipe, self._rng, self._steps = source, lessons, recipe, rng, 0
         self._generator = torch.Generator(source.device).manual_seed(int(rng.integers(2**62)))
-        labelled = lessons.labelled[allowed[lessons.labelled]]
-        timelines = lessons.timelines[allowed[lessons.timelines] & recipe.fill_in]
-        pairs = lessons.pairs[allowed[lessons.pairs[:, 0]] & recipe.recall]
-        batch = min(2 * np.sqrt(len(labelled)), _LARGEST_BATCH)
-        fill_batch = np.clip(2 * np.sqrt(len(timelines)), 2 * batch, 2 * _LARGEST_BATCH)
-        self._easing = max(1.5 * float(batch), 50)  # steps until the weight decay has halved
-        self._labelled = _shuffled(labelled, batch, rng)
-        self._timelines = _shuffled(timelines, fill_batch, rng) if len(timelines) else None
-        self._pairs = _shuffled(pairs, 0.5 * batch, rng) if len(pairs) else None
+        labelled, timelines = self._learn_from(allowed)
+        self._easing = max(1.5 * _batch_size(labelled), 50)  # steps until the weight decay has halved
 
         is_open = lessons.open[labelled]
         rates = ((lessons.coming[labelled] & is_open).sum(axis=0) + 0.5) / (is_open.sum(axis=0) + 1)
-        # Every disease counts alike in the mean AUC, so common ones must not take over the units.
-        usual = np.median(rates[: recipe.diseases])
-        emphasis = (np.maximum(rates, usual / 2) / (2 * usual)) ** -0.3
-        emphasis[recipe.diseases :] *= _OTHER_OUTPUT_WEIGHT
+        emphasis = np.where(np.arange(len(rates)) < recipe.diseases, 1, _OTHER_OUTPUT_WEIGHT)
         self._emphasis = source.tensor(emphasis.astype(np.float32))
         decay = min(
             _DECAY * (_AT_ROWS / (len(labelled) + _WORTH_OF_A_TIMELINE * len(timelines))) ** 0.5, _STRONGEST_DECAY
@@ -96,12 +88,40 @@ class Member:
         rows = lessons.inputs[rng.permutation(labelled)[:_ROWS_FOR_MEANS]]
         self._means = source.tensor(damping(rows.power(2).sum(axis=1)) @ rows / np.float32(rows.shape[0]))
         self._start(lessons.inputs.shape[1], np.log(rates / (1 - rates)), decay)
+        self.remember()
+
+    def _learn_from(self, allowed: Bools) -> tuple[Ints, Ints]:
+        """Draw batches from these rows from now on. Returns the labelled ones, and the timelines to fill in."""
+        lessons, recipe, rng = self._lessons, self._recipe, self._rng
+        labelled = lessons.labelled[allowed[lessons.labelled]]
+        timelines = lessons.timelines[allowed[lessons.timelines] & recipe.fill_in]
+        pairs = lessons.pairs[allowed[lessons.pairs[:, 0]] & recipe.recall]
+        batch = _batch_size(labelled)
+        fill_batch = np.clip(2 * np.sqrt(len(timelines)), 2 * batch, 2 * _LARGEST_BATCH)
+        self._labelled = _shuffled(labelled, batch, rng)
+        self._timelines = _shuffled(timelines, fill_batch, rng) if len(timelines) else None
+        self._pairs = _shuffled(pairs, 0.5 * batch, rng) if len(pairs) else None
+        return labelled, timelines
+
+    def remember(self) -> None:
+        self._remembered = self._steps, deepcopy(self._weights)
+
+    def go_on_with_everyone(self) -> None:
+        """Return to the state last remembered, and allow all rows."""
+        self._steps, self._weights = self._remembered
+        self._learn_from(np.ones(len(self._lessons.open), np.bool_))
 
     def _start(self, inputs: int, log_odds: Floats, decay: float) -> None:
         units, outputs, tasks = self._recipe.units, len(log_odds), len(_TASKS)
+        second = -(-units // 2)
         start = {  # the value, the relative learning rate, and the weight decay
             "hidden": (self._rng.normal(0, 0.05, (inputs, units)), 1, decay),
             "hidden_bias": (np.zeros((tasks, units)), 1, 0),
+            # How much more each column counts in a forecast than in the other tasks.
+            "gate": (np.zeros(inputs), 3, decay / 10),
+            "second": (self._rng.normal(0, 0.1, (units, second)), 1, decay),
+            "second_bias": (np.zeros((tasks, second)), 1, 0),
+            "second_to_first": (np.zeros((second, units)), 1, decay),
             "output": (self._rng.normal(0, 0.02, (outputs, units)), 1, decay),
             "output_above": (np.zeros((self._source.above.shape[1], units)), 1, decay),
             "output_over_time": (np.zeros((outputs, units)), 0.3, decay),
@@ -110,7 +130,7 @@ class Member:
             "kin": (np.zeros((tasks, RELATIONS, 1)), 3, 0),
             "kin_by_disease": (np.zeros((tasks, RELATIONS, self._recipe.diseases)), 1, decay),
         }
-        self._weights = {
+        self._weights: dict[str, _Weights] = {
             name: _Weights(self._source.tensor(value.astype(np.float32)), _LEARNING_RATE * rate, decay)
             for name, (value, rate, decay) in start.items()
         }
@@ -136,39 +156,41 @@ class Member:
 
     def _find_gradients(self, lessons: list[tuple[int, float, Batch]]) -> None:
         weights, diseases = {name: part.value for name, part in self._weights.items()}, self._recipe.diseases
-        sizes = [len(batch.truth) for *_, batch in lessons]
-        whole = Entries.stack([batch.entries for *_, batch in lessons], sizes)
-        factors = damping(whole.values.new_zeros(sum(sizes)).index_add_(0, whole.rows, whole.values.square()))
-        entries = whole._replace(values=whole.values * self._dropout(whole.values.shape, _INPUT_DROPOUT))
-        sums = entries.times(weights["hidden"].detach(), sum(sizes)).requires_grad_()
-        centre = (self._means @ weights["hidden"].detach()).requires_grad_()
-        parts = (
-            (sums * factors[:, None] - centre).split_with_sizes(sizes),
-            self._source.kin(entries, sum(sizes)).split_with_sizes(sizes),
-        )
+        hidden, layers = weights["hidden"].detach(), self._output_layers(weights)
+        outputs, slopes, inputs, means, sums, centres = [], [], [], [], [], []
+        for task, share, (entries, truth, counted) in lessons:
+            factors = damping(truth.new_zeros(len(truth)).index_add_(0, entries.rows, entries.values.square()))
+            entries = entries.where(self._draws(entries.values) > _INPUT_DROPOUT).scaled(1 / (1 - _INPUT_DROPOUT))
+            kin, mean = self._source.kin(entries, len(truth)), self._means
+            if task == _FORECAST:
+                gates = 1 + weights["gate"]
+                entries, mean = entries.scaled(gates.index_select(0, entries.columns)), mean * gates
+            inputs.append(entries._replace(values=entries.values.detach()))
+            means.append(mean.detach())
+            sums.append(_watched(entries.times(hidden, len(truth))))
+            centres.append(_watched(mean @ hidden))
 
-        outputs, slopes, layers = [], [], self._output_layers(weights)
-        for (task, share, batch), units, kin in zip(lessons, *parts, strict=True):
-            units = functional.gelu(units + weights["hidden_bias"][task]) * self._dropout(units.shape, _UNIT_DROPOUT)
+            units = functional.gelu((weights["hidden_bias"][task] - centres[-1]).addcmul(sums[-1], factors[:, None]))
+            units = units * self._draws(units).gt_(_UNIT_DROPOUT).div_(1 - _UNIT_DROPOUT)
+            second = functional.gelu(torch.addmm(weights["second_bias"][task], units, weights["second"]))
+            units = torch.addmm(units, second, weights["second_to_first"])
             found = functional.linear(units, layers[task] * weights["gain"][task, :, None], weights["bias"][task])
             direct = (kin * (weights["kin"][task] + weights["kin_by_disease"][task])).sum(1)
             # The slope of the log loss; its value is never needed.
             slope = found.detach()
             slope[:, :diseases] += direct.detach()
-            slope.sigmoid_().sub_(batch.truth).mul_(batch.counted).mul_(self._emphasis * (share / len(slope)))
+            slope.sigmoid_().sub_(truth).mul_(counted).mul_(self._emphasis * (share / len(slope)))
             outputs += [found, direct]
             slopes += [slope, slope[:, :diseases]]
         torch.autograd.backward(outputs, slopes)
-        assert sums.grad is not None
-        assert centre.grad is not None
         # Twice as fast as the gradient of `embedding_bag`.
-        weights["hidden"].grad = (
-            entries.transposed().times(sums.grad, len(weights["hidden"])).addr_(self._means, centre.grad)
+        by_column = Entries.stack(inputs, [len(part) for part in sums]).transposed()
+        weights["hidden"].grad = by_column.times(torch.cat(_gradients(sums)), len(hidden)).addmm_(
+            torch.stack(means, 1), torch.stack(_gradients(centres))
         )
 
-    def _dropout(self, shape: torch.Size, share: float) -> Tensor:
-        draws = torch.rand(shape, generator=self._generator, device=self._source.device)
-        return draws.gt_(share).div_(1 - share)
+    def _draws(self, like: Tensor) -> Tensor:
+        return torch.rand(like.shape, generator=self._generator, device=self._source.device)
 
     def _output_layers(self, weights: dict[str, Tensor]) -> tuple[Tensor, ...]:
         """For each task. What goes with a disease is the first guess at what comes before or after it."""
@@ -181,13 +203,30 @@ class Member:
         weights, diseases = {name: part.average for name, part in self._weights.items()}, self._recipe.diseases
         output = self._output_layers(weights)[_FORECAST] * weights["gain"][_FORECAST, :, None]
         kin = _array(weights["kin"][_FORECAST] + weights["kin_by_disease"][_FORECAST])
+        hidden = weights["hidden"] * (1 + weights["gate"][:, None])
         return Network(
-            Linear(
-                _array(weights["hidden"]), _array(weights["hidden_bias"][_FORECAST] - self._means @ weights["hidden"])
-            ),
+            Linear(_array(hidden), _array(weights["hidden_bias"][_FORECAST] - self._means @ hidden)),
             Linear(_array(output[:diseases].T), _array(weights["bias"][_FORECAST, :diseases])),
             self._source.links.kin @ sparse.vstack([sparse.diags_array(relation) for relation in kin], format="csr"),
+            SecondLayer(
+                Linear(_array(weights["second"]), _array(weights["second_bias"][_FORECAST])),
+                _array(weights["second_to_first"] @ output[:diseases].T),
+            ),
         )
+
+
+def _batch_size(labelled: Ints) -> float:
+    return min(2 * float(np.sqrt(len(labelled))), _LARGEST_BATCH)
+
+
+def _watched(tensor: Tensor) -> Tensor:
+    """The tensor, set to keep its gradient."""
+    tensor.requires_grad_().retain_grad()
+    return tensor
+
+
+def _gradients(tensors: list[Tensor]) -> list[Tensor]:
+    return [cast(Tensor, tensor.grad) for tensor in tensors]
 
 
 def _array(tensor: Tensor) -> Floats:

@@ -15,6 +15,7 @@ _STEPS_A_ROUND = 10, 60
 _MOST_WATCHED = 2500  # rows a member
 _FEWEST_ROUNDS, _PATIENCE = 8, 2
 _LEAST_GAIN = 1e-4
+_FINISHING_SHARE = 0.4  # of the steps so far
 
 
 def log_loss(margins: Floats, labels: Labels) -> float:
@@ -59,7 +60,24 @@ def train_together(
             losses.append(sum(parts) / pairs)
             if losses[-1] <= min(losses):
                 best = list(networks)
+                for member in members:
+                    member.remember()
     return best, Curve("Training of multitask", "Step", "Held-out loss", tuple(map(float, steps[1:])), tuple(losses))
+
+
+def finish_together(members: "list[Member]", curve: Curve, context: Context) -> Network:
+    """From its best step, each member trains a little longer, now also on the patients that it held aside."""
+    steps = int(_FINISHING_SHARE * curve.x[int(np.argmin(curve.y))])
+    with context.progress.task("Finishing networks", steps * len(members)) as advance:
+
+        def finish(member: "Member") -> Network:
+            member.go_on_with_everyone()
+            for _ in range(steps):
+                member.step()
+                advance(1)
+            return member.network()
+
+        return Network.mean(context.threads(finish, members))
 
 
 def _has_stalled(losses: list[float]) -> bool:

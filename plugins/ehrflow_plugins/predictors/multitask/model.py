@@ -58,16 +58,35 @@ class Inputs:
 
 
 @frozen(eq=False)
+class SecondLayer:
+    hidden: Linear  # the first layer's units x this one's
+    output: Floats  # units x diseases
+
+    @classmethod
+    def mean(cls, members: "list[SecondLayer]") -> Self:
+        from scipy.linalg import block_diag
+
+        layers = [member.hidden for member in members]
+        hidden = Linear(block_diag(*(one.weights for one in layers)), np.hstack([one.intercepts for one in layers]))
+        return cls(hidden, np.vstack([member.output for member in members]) / len(members))
+
+
+@frozen(eq=False)
 class Network:
-    """One layer of GELU units, and a direct path. An ensemble is one such network with its members' units in a row."""
+    """Two layers of GELU units, which both feed the outputs, and a direct path.
+
+    An ensemble is one such network with its members' units in a row.
+    """
 
     hidden: Linear  # inputs x units
     output: Linear  # units x diseases
     direct: Matrix  # inputs x diseases, sparse
+    second: SecondLayer | None = None
 
     @classmethod
     def mean(cls, members: "list[Network]") -> Self:
         hidden, output = [member.hidden for member in members], [member.output for member in members]
+        seconds = [member.second for member in members if member.second]
         return cls(
             Linear(np.hstack([layer.weights for layer in hidden]), np.hstack([layer.intercepts for layer in hidden])),
             Linear(
@@ -75,6 +94,7 @@ class Network:
                 np.mean([layer.intercepts for layer in output], axis=0),
             ),
             sum((member.direct for member in members[1:]), members[0].direct) / np.float32(len(members)),
+            SecondLayer.mean(seconds) if seconds else None,
         )
 
     def margins(self, inputs: Matrix) -> Floats:
@@ -82,11 +102,18 @@ class Network:
         for start in range(0, len(margins), _ROWS_A_BATCH):
             rows = inputs[start : start + _ROWS_A_BATCH]
             factors = damping(rows.power(2).sum(axis=1))[:, None]
-            sums = rows @ self.hidden.weights * factors + self.hidden.intercepts
-            # GELU by its tanh formula, which is within 0.001 of the function used in training.
-            units = sums * (0.5 + 0.5 * np.tanh(sums * (0.7978846 + 0.03567741 * sums * sums)))
-            margins[start : start + _ROWS_A_BATCH] = self.output.margins(units) + (rows @ self.direct).toarray()
+            units = _gelu(rows @ self.hidden.weights * factors + self.hidden.intercepts)
+            found = self.output.margins(units) + (rows @ self.direct).toarray()
+            if self.second:
+                found += _gelu(self.second.hidden.margins(units)) @ self.second.output
+            margins[start : start + _ROWS_A_BATCH] = found
         return margins
+
+
+def _gelu(sums: Floats) -> Floats:
+    """By its tanh formula, which is within 0.001 of the function used in training."""
+    units: Floats = sums * (0.5 + 0.5 * np.tanh(sums * (0.7978846 + 0.03567741 * sums * sums)))
+    return units
 
 
 @frozen(eq=False)
