@@ -200,3 +200,13 @@ def test_tables_are_found_at_any_depth_in_folders_and_zips(write, tmp_path):
 )
 def test_redact(location, shown):
     assert redact(location) == shown
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_blocks_parsed_side_by_side_keep_their_order_and_row_numbers(jobs, write, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 64)
+    columns, rows = {"id": Integer("id"), "x": Number("x")}, "".join(f"{n},{n}\n" for n in range(200))
+    table = open_file(write(f'id,x\n{rows}200,"1,000.5"\n{rows}'), Context(jobs=jobs))
+    assert table.read(columns)["x"].to_list() == [*range(200), 1000.5, *range(200)]
+    with pytest.raises(DataError, match="row 202: the header has 2 cells"):
+        open_file(write(f"id,x\n{rows}1,2,3\n{rows}"), Context(jobs=jobs)).read(columns)

@@ -1,18 +1,20 @@
 """CSV and its relatives. Arrow parses them, one block at a time."""
 
 import codecs
+import copy
 import csv
 import io
 import json
 from collections.abc import Collection, Generator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 from attrs import Factory, frozen
 
 from ehrflow_core.errors import DataError
+from ehrflow_core.tables.ahead import map_ahead
 from ehrflow_core.tables.parts import HEADER_SEARCH_ROWS, RawBatches, header_score
 from ehrflow_core.tables.stored import Stored
 
@@ -21,6 +23,8 @@ _BLOCK_BYTES = 8 * 2**20
 _HEAD_BYTES = 100_000
 _DELIMITERS = ",;\t|"
 _OR_WINDOWS = "ehrflow-windows-1252"
+_Lines: TypeAlias = list[bytes | memoryview]
+_Parsed: TypeAlias = tuple[pl.DataFrame, bytes]
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -44,6 +48,7 @@ class Delimited:
     file: Stored
     bare_quotes: bool = False
     hints: Mapping[int, str] = Factory(dict)  # by position, an Arrow type to try before falling back to text
+    threads: int = 1
 
     @property
     def label(self) -> str:
@@ -56,16 +61,21 @@ class Delimited:
         layout = self._layout(wanted)
         quoted = not (self.bare_quotes and layout.delimiter == "\t")
         parser = _Parser(self.label, layout, quoted, positions, self.hints)
-        skip, row, rest = layout.bytes_before_data, layout.rows_before_data + 1, b""
-        with closing(self._blocks(_BLOCK_BYTES)) as blocks:
-            for block in blocks:
-                start, skip = min(skip, len(block)), max(skip - len(block), 0)
-                end = max((block.rfind(b"\n") + 1) or (block.rfind(b"\r", 0, -1) + 1), start)
-                if end > start:
-                    cells, rest = parser.parse([rest, memoryview(block)[start:end]], row)
-                    yield row, cells
-                    row += len(cells)
-                rest += block[end:]
+        row, rest, guessing = layout.rows_before_data + 1, b"", self.threads > 1
+
+        def guessed(lines: _Lines) -> tuple[_Lines, _Parsed | None]:
+            """Blocks are parsed side by side, on the guess that none starts inside quotes."""
+            return lines, parser.guess(lines) if guessing else None
+
+        with (
+            closing(self._whole_lines(layout.bytes_before_data)) as blocks,
+            closing(map_ahead(guessed, blocks, self.threads)) as guesses,
+        ):
+            for lines, guess in guesses:
+                cells, rest = guess if guess and not rest else parser.parse([rest, *lines], row)
+                guessing &= not rest  # In a file of notes, most guesses would be wrong.
+                yield row, cells
+                row += len(cells)
                 if len(rest) > MAX_ROW_BYTES:
                     raise DataError(
                         f"{self.label}, row {row:,}: the row is longer than the limit of {MAX_ROW_BYTES >> 20} MB, "
@@ -76,6 +86,20 @@ class Delimited:
                 f"{self.label}, row {row:,}: a quote is never closed. Close it; or, if the file was cut off, "
                 "export it again."
             )
+
+    def _whole_lines(self, skip: int) -> Generator[_Lines, None, None]:
+        rest = b""
+        with closing(self._blocks(_BLOCK_BYTES)) as blocks:
+            for block in blocks:
+                start, skip = min(skip, len(block)), max(skip - len(block), 0)
+                end = max((block.rfind(b"\n") + 1) or (block.rfind(b"\r", 0, -1) + 1), start)
+                if end > start:
+                    yield [rest, memoryview(block)[start:end]]
+                    rest = b""
+                rest += block[end:]
+                if len(rest) > MAX_ROW_BYTES:
+                    yield [rest]  # The parser hands it back as unfinished, and it is refused with its row's number.
+                    return
 
     def _blocks(self, size: int) -> Generator[bytes, None, None]:
         """The text as UTF-8, ending with a line end."""
@@ -124,7 +148,15 @@ class _Parser:
         self._blank: list[int] = []
         self._ragged: Any = None
 
-    def parse(self, lines: list[bytes | memoryview], first_row: int) -> tuple[pl.DataFrame, bytes]:
+    def guess(self, lines: _Lines) -> _Parsed | None:
+        """For any thread. A fault is left for `parse`, which knows where the lines really start."""
+        twin = copy.copy(self)
+        with suppress(DataError, ValueError):
+            parsed = twin.parse(lines, 0)
+            return parsed if twin._hints is self._hints else None
+        return None
+
+    def parse(self, lines: _Lines, first_row: int) -> _Parsed:
         import pyarrow as pa
 
         self._rest, self._blank = "", []

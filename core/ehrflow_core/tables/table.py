@@ -1,25 +1,22 @@
 """A table, read as typed batches of the wanted columns."""
 
-from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import TypeVar
 
 import polars as pl
 from attrs import evolve, frozen
 
 from ehrflow_core.context import Context
 from ehrflow_core.errors import DataError
+from ehrflow_core.tables.ahead import ahead
 from ehrflow_core.tables.columns import Column
 from ehrflow_core.tables.conventions import BadCell, Reading, Settings
 from ehrflow_core.tables.delimited import Delimited
 from ehrflow_core.tables.parts import Part, plain
 from ehrflow_core.tallies import Tallies
 
-Item = TypeVar("Item")
 _BATCH_ROWS, _LARGE_BATCH_ROWS = 500_000, 10_000
-_BATCHES_AHEAD = 3
+_MOST_PARSERS = 4  # More would outrun the one thread that uses the batches.
 _WRITTEN = "\0written"  # a column that marks the lines that are not blank
 
 
@@ -72,7 +69,7 @@ class Table:
         reading = Reading(self.name, self.settings, self.tallies, cells_of)
         raw_batches = self._raw(columns, as_text=self.settings.decimal == "comma", mark_written=keep_gaps)
         with (
-            closing(_ahead(raw_batches) if self.context.jobs > 1 else raw_batches) as source,
+            closing(ahead(raw_batches) if self.context.jobs > 1 else raw_batches) as source,
             self.context.progress.task(f"Reading {self.name}") as advance,
         ):
             for part, first_row, raw in source:
@@ -98,9 +95,10 @@ class Table:
             positions = sorted({position for position in found.values() if position is not None})
             if mark_written:
                 positions = list(range(len(header)))
-            if isinstance(part, Delimited) and not as_text:
+            if isinstance(part, Delimited):
                 sole = [(at, key) for key, at in found.items() if list(found.values()).count(at) == 1]
-                part = evolve(part, hints={at: columns[key].hint for at, key in sole if at is not None})
+                hints = {at: columns[key].hint for at, key in sole if at is not None and not as_text}
+                part = evolve(part, hints=hints, threads=min(self.context.jobs, _MOST_PARSERS))
             with closing(part.batches(wanted, positions or [0], rows)) as batches:
                 for first_row, cells in batches:
                     raw = {key: cells.to_series(positions.index(at)) for key, at in found.items() if at is not None}
@@ -137,12 +135,3 @@ def _parse(raw: pl.DataFrame, key: str, column: Column, reading: Reading, part: 
         raise DataError(
             f"{part.label}: column {column.names[0]} holds {raw[key].dtype}, which cannot be read. Store it as text."
         ) from None
-
-
-def _ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
-    """Produce the next few items on another thread while this one is being used."""
-    with closing(items), ThreadPoolExecutor(1) as pool:
-        coming = deque(pool.submit(next, items, None) for _ in range(_BATCHES_AHEAD))
-        while (item := coming.popleft().result()) is not None:
-            coming.append(pool.submit(next, items, None))
-            yield item

@@ -87,7 +87,7 @@ class Member:
         # Uncentred, the columns that most patients have would act as one huge bias.
         rows = lessons.inputs[rng.permutation(labelled)[:_ROWS_FOR_MEANS]]
         self._means = source.tensor(damping(rows.power(2).sum(axis=1)) @ rows / np.float32(rows.shape[0]))
-        self._start(lessons.inputs.shape[1], np.log(rates / (1 - rates)), decay)
+        self._weights = self._start(lessons.inputs.shape[1], np.log(rates / (1 - rates)), decay)
         self.remember()
 
     def _learn_from(self, allowed: Bools) -> tuple[Ints, Ints]:
@@ -111,7 +111,7 @@ class Member:
         self._steps, self._weights = self._remembered
         self._learn_from(np.ones(len(self._lessons.open), np.bool_))
 
-    def _start(self, inputs: int, log_odds: Floats, decay: float) -> None:
+    def _start(self, inputs: int, log_odds: Floats, decay: float) -> dict[str, _Weights]:
         units, outputs, tasks = self._recipe.units, len(log_odds), len(_TASKS)
         second = -(-units // 2)
         start = {  # the value, the relative learning rate, and the weight decay
@@ -130,7 +130,7 @@ class Member:
             "kin": (np.zeros((tasks, RELATIONS, 1)), 3, 0),
             "kin_by_disease": (np.zeros((tasks, RELATIONS, self._recipe.diseases)), 1, decay),
         }
-        self._weights: dict[str, _Weights] = {
+        return {
             name: _Weights(self._source.tensor(value.astype(np.float32)), _LEARNING_RATE * rate, decay)
             for name, (value, rate, decay) in start.items()
         }
