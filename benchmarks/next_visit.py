@@ -5,6 +5,7 @@ PyHealth is handed ehrflow's cases, labels and folds, so both are scored on the 
 
 import json
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +13,7 @@ import polars as pl
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.hospitals import ehrflow, simulated
-from benchmarks.timing import WORK, Row, peer_python, time_process
+from benchmarks.timing import WORK, Cost, Row, peer_python, time_process
 from ehrflow_core.cores import usable_cores
 
 
@@ -33,11 +34,14 @@ def measure(scale: float = 1.0) -> Iterator[Row]:
             )
             for rep, pred in (("counts", "lr"), ("timeline", "multitask"))
         }
-        pairs, theirs = scratch / "counts" / "predictions.parquet", scratch / "pyhealth.parquet"
-        script = Path(__file__).with_name("next_visit_pyhealth.py")
-        _, peer = time_process(python, script, data, pairs, theirs, scratch / "cache", usable_cores())
-        for pipeline, cost in ours.items():
-            out = scratch / pipeline.partition("/")[0]
-            results = json.loads((out / "results.json").read_text())
-            quality = f"mean AUC {_mean_auc(out / 'predictions.parquet'):.3f} beside {_mean_auc(theirs):.3f}"
-            yield Row(f"`{pipeline}` on {results['data']['events']:,} events", cost, "PyHealth 2.1", peer, quality)
+        script, pairs = Path(__file__).with_name("next_visit_pyhealth.py"), scratch / "counts" / "predictions.parquet"
+        _, whole = time_process(python, script, data, pairs, scratch, scratch / "cache", usable_cores())
+        seconds = json.loads((scratch / "seconds.json").read_text())
+        for (pipeline, cost), setting in product(ours.items(), seconds):
+            # The peer prepares its samples once, and each setting is charged for that and for its own training.
+            wall, cpu = map(sum, zip(*(spent for other, spent in seconds.items() if other != setting), strict=True))
+            peer, out = Cost(whole.wall - wall, whole.cpu - cpu, whole.peak_gb), scratch / pipeline.partition("/")[0]
+            events = json.loads((out / "results.json").read_text())["data"]["events"]
+            aucs = _mean_auc(out / "predictions.parquet"), _mean_auc(scratch / f"{setting}.parquet")
+            quality = "mean AUC {:.3f} beside {:.3f}".format(*aucs)
+            yield Row(f"`{pipeline}` on {events:,} events", cost, f"PyHealth 2.1, {setting}", peer, quality)

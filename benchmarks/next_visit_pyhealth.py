@@ -1,6 +1,9 @@
 """PyHealth's side of `next_visit`, run in its own environment: a multi-label network with early stopping."""
 
+import json
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,6 +13,8 @@ from pyhealth.tasks import BaseTask
 from pyhealth.trainer import Trainer
 
 CODES = {"diagnoses_icd": "icd9_code", "procedures_icd": "icd9_code", "prescriptions": "drug", "labevents": "itemid"}
+# Of seven settings of its MLP and its logistic regression, tried on the first fold.
+SETTINGS = {"quickest": {"patience": 3}, "most accurate": {"patience": 10, "weight_decay": 1e-3}}
 
 
 class NextVisit(BaseTask):
@@ -47,26 +52,25 @@ def main(data, pairs_path, out, cache, cores):
         rows = [row for patient in patients for row in samples.patient_to_index[patient]]
         return get_dataloader(samples.subset(rows), batch_size=64, shuffle=shuffle)
 
-    scores = []
-    for fold in cases["fold"].unique():
+    def scores(fold, settings):
         training = cases.filter(pl.col("fold") != fold)["patient_id"].sort().shuffle(0).to_list()
         trainer = Trainer(model=MLP(dataset=samples), metrics=["hamming_loss"], enable_logging=False)
         aside = len(training) // 10
-        stopping = {"epochs": 50, "monitor": "loss", "monitor_criterion": "min", "patience": 3}
-        trainer.train(loader(training[aside:], shuffle=True), loader(training[:aside]), **stopping)
+        stopping = {"epochs": 50, "monitor": "loss", "monitor_criterion": "min"}
+        trainer.train(loader(training[aside:], shuffle=True), loader(training[:aside]), **stopping, **settings)
         _, risks, _, patients = trainer.inference(
             loader(cases.filter(fold=fold)["patient_id"]), return_patient_ids=True
         )
-        scores.append(
-            pl.DataFrame(
-                {
-                    "patient_id": np.repeat(patients, len(diseases)),
-                    "disease": diseases * len(patients),
-                    "score": risks.ravel(),
-                }
-            )
-        )
-    pairs.drop("score").join(pl.concat(scores), on=["patient_id", "disease"]).write_parquet(out)
+        owners = np.repeat(patients, len(diseases))
+        return pl.DataFrame({"patient_id": owners, "disease": diseases * len(patients), "score": risks.ravel()})
+
+    seconds = {}
+    for name, settings in SETTINGS.items():
+        wall, cpu = time.perf_counter(), time.process_time()
+        found = pl.concat(scores(fold, settings) for fold in cases["fold"].unique())
+        pairs.drop("score").join(found, on=["patient_id", "disease"]).write_parquet(Path(out, f"{name}.parquet"))
+        seconds[name] = time.perf_counter() - wall, time.process_time() - cpu
+    Path(out, "seconds.json").write_text(json.dumps(seconds))
 
 
 if __name__ == "__main__":
