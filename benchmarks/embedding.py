@@ -12,22 +12,21 @@ from attrs import evolve
 from gensim.models import Word2Vec
 
 from benchmarks.timing import Row, time_call
-from ehrflow.fitting import Material
-from ehrflow.folds import run_fold
-from ehrflow.parallel import side_by_side
-from ehrflow.pipelines import parse
-from ehrflow.settings import Request
-from ehrflow_core import Context, EventVectors, Floats, Outcome, Records, Timelines
-from ehrflow_core.cores import one_core, usable_cores
+from ehrflow.config.pipelines import parse
+from ehrflow.config.settings import Request
+from ehrflow.engine.fitting import Material
+from ehrflow.engine.folds import run_fold
+from ehrflow.engine.parallel import side_by_side
+from ehrflow_core import Context, EventVectors, Floats, Outcome, Records, Timelines, one_core, usable_cores
 from ehrflow_core.metrics import mean_auc
 from ehrflow_plugins.evaluators.last_admission import LastAdmission
-from ehrflow_plugins.predictors.pdps import Pdps
+from ehrflow_plugins.predictors.similarity.pdps import Pdps
 from ehrflow_plugins.representers.event2vec import FittedEvent2Vec
-from ehrflow_plugins.representers.event_tokens import Tokenizer
+from ehrflow_plugins.representers.event2vec.tokens import Tokenizer
+from ehrflow_plugins.representers.event2vec.vectors import unit_rows
 from ehrflow_plugins.simulator import write_hospital
 from ehrflow_plugins.simulator.profiles import PROFILES
 from ehrflow_plugins.sources.mimic import Mimic
-from ehrflow_plugins.vectors import unit_rows
 
 PATIENTS = 5_770  # A few make no case, which leaves about 5,600 sequences.
 FOLDS = 10

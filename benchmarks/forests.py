@@ -5,9 +5,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.timing import Row, time_call
-from ehrflow_core import Bools, Context, Features, Floats, Labels
-from ehrflow_core.cores import one_core
-from ehrflow_plugins.predictors.rf import RandomForest
+from ehrflow_core import Bools, Context, Features, Floats, Labels, one_core
+from ehrflow_plugins.predictors.trees.rf import RandomForest
 
 ROWS, COLUMNS, CAUSES = 20_000, 500, 40
 PREVALENCES = (0.005, 0.02)

@@ -6,8 +6,7 @@ import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.timing import Row, time_call
-from ehrflow_core import Context
-from ehrflow_core.cores import usable_cores
+from ehrflow_core import Context, usable_cores
 from ehrflow_core.metrics import Bootstrap, measure_all, rankings
 
 _DISEASES, _RESAMPLES = 80, 100

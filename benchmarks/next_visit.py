@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.hospitals import ehrflow, simulated
 from benchmarks.timing import WORK, Cost, Row, peer_python, time_process
-from ehrflow_core.cores import usable_cores
+from ehrflow_core import usable_cores
 
 
 def _mean_auc(path: Path) -> float:

@@ -13,11 +13,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from benchmarks.timing import Cost, Row, time_call
 from benchmarks.wide_data import wide_counts
-from ehrflow_core import Matrix
-from ehrflow_core.cores import one_core
-from ehrflow_plugins.representers._sda_inputs import Inputs
-from ehrflow_plugins.representers._sda_training import Trainer
+from ehrflow_core import Matrix, one_core
 from ehrflow_plugins.representers.sda import Sda
+from ehrflow_plugins.representers.sda._inputs import Inputs
+from ehrflow_plugins.representers.sda._training import Trainer
 
 OPTIONS = Sda(noise=0.05)
 ROWS, HELD_OUT = 25_600, 512

@@ -9,10 +9,10 @@ import polars as pl
 from benchmarks import tagging_quality as quality
 from benchmarks.timing import WORK, Cost, Row, peer_python, time_call, time_process
 from ehrflow_core import Context, Matrix
-from ehrflow_plugins.notes import lda
 from ehrflow_plugins.notes.builtin_lexicon import builtin_lexicon
 from ehrflow_plugins.notes.lexicon import Lexicon
 from ehrflow_plugins.notes.tagger import Tagger
+from ehrflow_plugins.representers.topics import lda
 
 _TOPICS = 300
 

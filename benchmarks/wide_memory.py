@@ -2,15 +2,13 @@
 
 import sys
 from collections.abc import Iterator
-from importlib import import_module
 from tempfile import TemporaryDirectory
 
 from scipy import sparse
 
 from benchmarks.timing import Row, time_process
 from benchmarks.wide_data import COLUMNS, wide_counts
-from ehrflow_core import Context, Features
-from ehrflow_core.cores import one_core, usable_cores
+from ehrflow_core import Context, Features, one_core, usable_cores
 
 REPRESENTERS = ("pca", "ica", "kmeans", "gmm", "sda")
 ROWS, LIMIT_GB = 100_000, 8
@@ -31,7 +29,7 @@ def measure(scale: float = 1.0) -> Iterator[Row]:
 def represent(path: str, *names: str) -> None:
     features = Features(sparse.load_npz(path), tuple(map(str, range(COLUMNS))))
     for name in names:
-        plugin = import_module(f"ehrflow_plugins.representers.{name}").ehrflow_representers()[name]()
+        plugin = catalogue().find(name).target()
         with one_core():
             plugin.fit(features, Context(jobs=usable_cores())).transform(features)
 

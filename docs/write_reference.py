@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ehrflow.cli.plugins import default_text
-from ehrflow.discovery import ROLES, catalogue
-from ehrflow.options import options_of
-from ehrflow.settings import Settings
+from ehrflow.config.discovery import ROLES, catalogue
+from ehrflow.config.options import options_of
+from ehrflow.config.settings import Settings
 
 PAGE = Path(__file__).with_name("reference.md")
 _INTRODUCTION = """# Reference

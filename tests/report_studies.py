@@ -6,12 +6,11 @@ import numpy as np
 import polars as pl
 from attrs import evolve
 
-from ehrflow.comparison import best_of, difference
-from ehrflow.folds import Insight, MappedEvent, TopEvent
-from ehrflow.result import Run, StudyResult
-from ehrflow_core import Context, Curve, Scores, Study
-from ehrflow_core.scoring import score_study
-from ehrflow_core.study import Attrition
+from ehrflow.engine.folds import Insight, MappedEvent, TopEvent
+from ehrflow.studies.comparison import best_of, difference
+from ehrflow.studies.results import Run, StudyResult
+from ehrflow_core import Attrition, Context, Curve, Scores, Study
+from ehrflow_core.metrics import score_study
 
 
 def finished(positives, signals=(1.0,), *, cases=600, floor=None, names=None, people=None, attrition=None, **changes):

@@ -1,50 +1,123 @@
 """The protocols of ehrflow and the data they exchange. This package knows no plugin and no command line."""
 
-from ehrflow_core.arrays import Bools, Floats, Ints, Matrix, dense
-from ehrflow_core.context import Context, Progress
+from ehrflow_core.arrays import Bools, Floats, Ints, Matrix, dense, offsets_of, spans
+from ehrflow_core.context import Context, Device, Progress
+from ehrflow_core.cores import one_core, usable_cores
 from ehrflow_core.errors import DataError, EhrflowError, ModelError, OptionError
 from ehrflow_core.features import Curve, EventSequences, EventVectors, Features, Labels
 from ehrflow_core.histories import Histories
 from ehrflow_core.hooks import hookimpl
 from ehrflow_core.options import fit_size, option
-from ehrflow_core.protocols import Evaluator, EventSource, Form, Location, Predictor, Representer
-from ehrflow_core.records import Records, Tally
-from ehrflow_core.results import Results
-from ehrflow_core.study import Outcome, Scores, Study
-from ehrflow_core.timelines import Timelines
+from ehrflow_core.protocols import (
+    Evaluator,
+    EventSource,
+    Exports,
+    Form,
+    HasCardNote,
+    HasCurves,
+    HasEventVectors,
+    Location,
+    Predictor,
+    ReadsNotes,
+    Representer,
+    Saveable,
+    ScoresHeldOut,
+    Simulates,
+)
+from ehrflow_core.records import (
+    CODES,
+    ENCOUNTERS,
+    EVENTS,
+    GIVEN_LABELS,
+    ICD9,
+    ICD10,
+    KINDS,
+    NOTES,
+    PATIENTS,
+    PERIODS,
+    TIME,
+    NoteBatch,
+    Records,
+    Tally,
+    code_key,
+    end_of_day,
+    split_keys,
+)
+from ehrflow_core.results import DiseaseResult, Interval, Metrics, PatientRanking, Results, Subgroup
+from ehrflow_core.study import NEVER_HELD_OUT, VALIDATION, Attrition, Grouping, Outcome, Scores, Study, shuffle_patients
+from ehrflow_core.timelines import OLDEST_AGE, Timelines
 
 __all__ = [
+    "CODES",
+    "ENCOUNTERS",
+    "EVENTS",
+    "GIVEN_LABELS",
+    "ICD9",
+    "ICD10",
+    "KINDS",
+    "NEVER_HELD_OUT",
+    "NOTES",
+    "OLDEST_AGE",
+    "PATIENTS",
+    "PERIODS",
+    "TIME",
+    "VALIDATION",
+    "Attrition",
     "Bools",
     "Context",
     "Curve",
     "DataError",
+    "Device",
+    "DiseaseResult",
     "EhrflowError",
     "Evaluator",
     "EventSequences",
     "EventSource",
     "EventVectors",
+    "Exports",
     "Features",
     "Floats",
     "Form",
+    "Grouping",
+    "HasCardNote",
+    "HasCurves",
+    "HasEventVectors",
     "Histories",
+    "Interval",
     "Ints",
     "Labels",
     "Location",
     "Matrix",
+    "Metrics",
     "ModelError",
+    "NoteBatch",
     "OptionError",
     "Outcome",
+    "PatientRanking",
     "Predictor",
     "Progress",
+    "ReadsNotes",
     "Records",
     "Representer",
     "Results",
+    "Saveable",
     "Scores",
+    "ScoresHeldOut",
+    "Simulates",
     "Study",
+    "Subgroup",
     "Tally",
     "Timelines",
+    "code_key",
     "dense",
+    "end_of_day",
     "fit_size",
     "hookimpl",
+    "offsets_of",
+    "one_core",
     "option",
+    "shuffle_patients",
+    "spans",
+    "split_keys",
+    "usable_cores",
 ]

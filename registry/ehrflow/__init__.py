@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ehrflow.api import compare, fit, inspect, load, load_model, predict, run, tune, validate
     from ehrflow.model import Model
-    from ehrflow.result import StudyResult
+    from ehrflow.studies.results import StudyResult
     from ehrflow.transformer import PatientTransformer
     from ehrflow_core import (
         Bools,
@@ -47,8 +47,8 @@ if TYPE_CHECKING:
         option,
     )
     from ehrflow_core.assemble import assemble
-    from ehrflow_core.grouping import group_codes
-    from ehrflow_core.scoring import score_study
+    from ehrflow_core.codes import group_codes
+    from ehrflow_core.metrics import score_study
 
 __all__ = [
     "Bools",

@@ -13,14 +13,14 @@ import polars as pl
 from attrs import evolve
 
 from ehrflow.arguments import Data, PathLike, progress_of, request_of
-from ehrflow.loading import inspect_records, opened
+from ehrflow.engine.loading import inspect_records, opened
+from ehrflow.engine.parallel import running
 from ehrflow.model import Model
-from ehrflow.parallel import running
-from ehrflow.result import StudyResult
-from ehrflow.runner import Output, run_study
-from ehrflow.store.models import FILES
-from ehrflow.trained import train
-from ehrflow.tuning import tune_study
+from ehrflow.models.model import train
+from ehrflow.models.storage import FILES
+from ehrflow.studies.results import StudyResult
+from ehrflow.studies.runner import Output, run_study
+from ehrflow.studies.tuning import tune_study
 from ehrflow_core import Progress, Records
 from ehrflow_core.outputs import check_folder
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from ehrflow.loading import InMemory
-from ehrflow.progress import RichProgress
-from ehrflow.settings import Request
+from ehrflow.cli.progress import RichProgress
+from ehrflow.config.settings import Request
+from ehrflow.engine.loading import InMemory
 from ehrflow_core import OptionError, Progress, Records
 
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -10,18 +10,18 @@ import polars as pl
 from attrs import frozen
 
 from ehrflow.arguments import Data, PathLike, progress_of, request_of
-from ehrflow.loading import SYNTHETIC, InMemory, opened
-from ehrflow.options import read_value
-from ehrflow.parallel import running
-from ehrflow.result import StudyResult
-from ehrflow.runner import Output
-from ehrflow.scoring import Scoring, disease_number
-from ehrflow.settings import Request
-from ehrflow.similar_events import similar_events
-from ehrflow.store.card import model_card
-from ehrflow.store.models import load_model, save_model
-from ehrflow.trained import Trained
-from ehrflow.validation import validate_model
+from ehrflow.config.options import read_value
+from ehrflow.config.settings import Request
+from ehrflow.engine.loading import SYNTHETIC, InMemory, opened
+from ehrflow.engine.parallel import running
+from ehrflow.models.card import model_card
+from ehrflow.models.model import Trained
+from ehrflow.models.prediction import Scoring, disease_number
+from ehrflow.models.similar_events import similar_events
+from ehrflow.models.storage import load_model, save_model
+from ehrflow.models.validation import validate_model
+from ehrflow.studies.results import StudyResult
+from ehrflow.studies.runner import Output
 from ehrflow_core import OptionError, Progress
 from ehrflow_core.outputs import check_table, write_table
 

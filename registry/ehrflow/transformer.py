@@ -8,14 +8,13 @@ import polars as pl
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ehrflow.fitted import FittedStep, transform
-from ehrflow.fitting import fit_steps
-from ehrflow.loading import timelines_for
-from ehrflow.parallel import running
-from ehrflow.pipelines import parse_representers
-from ehrflow.settings import Request
-from ehrflow_core import DataError, Histories, Matrix, Records
-from ehrflow_core.records import TIME
+from ehrflow.config.pipelines import parse_representers
+from ehrflow.config.settings import Request
+from ehrflow.engine.fitted import FittedStep, transform
+from ehrflow.engine.fitting import fit_steps
+from ehrflow.engine.loading import timelines_for
+from ehrflow.engine.parallel import running
+from ehrflow_core import TIME, DataError, Histories, Matrix, Records
 
 
 class PatientTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from ehrflow.discovery import catalogue
+from ehrflow.config.discovery import catalogue
 from tests.builders import CAUSE, EFFECT, hospital, write_tables
 
 PACKAGE = Path(__file__).parents[2] / "examples" / "plugin-package"

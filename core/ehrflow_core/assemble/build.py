@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from ehrflow_core.arrays import Ints
+from ehrflow_core import GIVEN_LABELS, PERIODS, TIME, Context, Ints, Records, Tally
 from ehrflow_core.assemble.encounters import DraftEncounters, count_oddities, days_as_encounters
 from ehrflow_core.assemble.events import StagedEvents
 from ehrflow_core.assemble.identifiers import Index
@@ -13,9 +13,7 @@ from ehrflow_core.assemble.notes import GivenNotes, LinkedNotes
 from ehrflow_core.assemble.patients import tidy_patients, with_patients
 from ehrflow_core.assemble.staging import Staging
 from ehrflow_core.assemble.times import column, reached
-from ehrflow_core.context import Context
-from ehrflow_core.records import GIVEN_LABELS, PERIODS, TIME, Records, Tally
-from ehrflow_core.tallies import Tallies
+from ehrflow_core.tables import Tallies
 
 _ROWS_AT_ONCE = 500_000
 

@@ -5,10 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from ehrflow_core.arrays import Ints
-from ehrflow_core.errors import DataError
-from ehrflow_core.records import CODES, ICD9, ICD10, KINDS
-from ehrflow_core.tallies import Tallies
+from ehrflow_core import CODES, ICD9, ICD10, KINDS, DataError, Ints
+from ehrflow_core.tables import Tallies
 
 LOCAL = "LOCAL"
 ICD10_PROCEDURES = "ICD10PCS"

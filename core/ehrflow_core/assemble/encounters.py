@@ -3,12 +3,11 @@
 import numpy as np
 import polars as pl
 
-from ehrflow_core.arrays import Ints
+from ehrflow_core import ENCOUNTERS, TIME, Ints
 from ehrflow_core.assemble.identifiers import ABSENT, EncounterIndex, Index
 from ehrflow_core.assemble.patients import one_row_each, with_patients
 from ehrflow_core.assemble.times import NO_TIME, column, end_of_day, reached, unless_never
-from ehrflow_core.records import ENCOUNTERS, TIME
-from ehrflow_core.tallies import Tallies
+from ehrflow_core.tables import Tallies
 
 _TABLE = "encounters"
 

@@ -7,13 +7,11 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from ehrflow_core.arrays import Bools, Ints
+from ehrflow_core import EVENTS, Bools, Context, Ints
 from ehrflow_core.assemble.identifiers import ABSENT
 from ehrflow_core.assemble.sorting import order_by
 from ehrflow_core.assemble.staging import Columns
 from ehrflow_core.assemble.times import DAY, NO_TIME, SECOND, ticks
-from ehrflow_core.context import Context
-from ehrflow_core.records import EVENTS
 
 Result = TypeVar("Result")
 _BLOCK = 100_000  # rows; their working arrays stay in the processor's cache

@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 import polars as pl
 
-from ehrflow_core.arrays import Ints
+from ehrflow_core import Ints
 
 UNKNOWN, ABSENT = -2, -1
 

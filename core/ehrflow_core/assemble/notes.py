@@ -7,14 +7,13 @@ import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core.arrays import Ints
+from ehrflow_core import NOTES, TIME, Ints, NoteBatch, Tally
 from ehrflow_core.assemble.encounters import DraftEncounters
 from ehrflow_core.assemble.identifiers import ABSENT, Index
 from ehrflow_core.assemble.patients import with_patients
 from ehrflow_core.assemble.staging import AFTER_DEATH
 from ehrflow_core.assemble.times import column, known_at
-from ehrflow_core.records import NOTES, TIME, NoteBatch, Tally
-from ehrflow_core.tallies import Tallies
+from ehrflow_core.tables import Tallies
 
 GivenNotes: TypeAlias = Callable[[], Iterable[pl.DataFrame | Tally]]
 

@@ -2,10 +2,9 @@
 
 import polars as pl
 
+from ehrflow_core import TIME, DataError
 from ehrflow_core.assemble.times import column, reached, unless_never
-from ehrflow_core.errors import DataError
-from ehrflow_core.records import TIME
-from ehrflow_core.tallies import Tallies
+from ehrflow_core.tables import Tallies
 
 NO_PATIENT = "patient is not in the patients table"
 _SEXES = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from ehrflow_core.arrays import Ints
+from ehrflow_core import Ints
 
 
 def order_by(groups: Ints, keys: Iterable[Callable[[Ints], Ints]]) -> Ints:

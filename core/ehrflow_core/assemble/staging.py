@@ -6,15 +6,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ehrflow_core.arrays import Bools, Ints
+from ehrflow_core import KINDS, TIME, Bools, DataError, Ints
 from ehrflow_core.assemble.codes import TABLE_OF_KIND, CodeBook
 from ehrflow_core.assemble.encounters import DraftEncounters
 from ehrflow_core.assemble.identifiers import ABSENT, UNKNOWN, Index
 from ehrflow_core.assemble.patients import NO_PATIENT
 from ehrflow_core.assemble.times import NO_TIME, column, known_at, ticks
-from ehrflow_core.errors import DataError
-from ehrflow_core.records import KINDS, TIME
-from ehrflow_core.tallies import Action, Tallies
+from ehrflow_core.tables import Action, Tallies
 
 Columns = dict[str, NDArray[Any]]
 AFTER_DEATH = "encounter starts after the patient's death"

@@ -3,8 +3,7 @@
 import numpy as np
 import polars as pl
 
-from ehrflow_core.arrays import Ints
-from ehrflow_core.records import TIME
+from ehrflow_core import TIME, Ints
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND

@@ -8,13 +8,15 @@ Names of tables and columns match in any case, with or without spaces and unders
 """
 
 from ehrflow_core.tables.columns import Column, Identifier, Integer, Measurement, Note, Number, Text
-from ehrflow_core.tables.conventions import DateOrder, DecimalMark
+from ehrflow_core.tables.conventions import DateOrder, DecimalMark, Reading
 from ehrflow_core.tables.dates import Time
 from ehrflow_core.tables.locations import Tables, open_file, open_tables, read_file
 from ehrflow_core.tables.secrets import redact
 from ehrflow_core.tables.table import Table
+from ehrflow_core.tables.tallies import Action, Tallies
 
 __all__ = [
+    "Action",
     "Column",
     "DateOrder",
     "DecimalMark",
@@ -23,8 +25,10 @@ __all__ = [
     "Measurement",
     "Note",
     "Number",
+    "Reading",
     "Table",
     "Tables",
+    "Tallies",
     "Text",
     "Time",
     "open_file",

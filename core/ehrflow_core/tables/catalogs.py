@@ -9,8 +9,7 @@ from typing import Protocol
 
 from attrs import Factory, define, frozen
 
-from ehrflow_core.context import Context
-from ehrflow_core.errors import DataError, OptionError
+from ehrflow_core import Context, DataError, OptionError
 from ehrflow_core.tables.databases import DatabaseTable
 from ehrflow_core.tables.delimited import Delimited
 from ehrflow_core.tables.parts import Part, plain

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import polars as pl
 from attrs import Factory, define, frozen
 
-from ehrflow_core.tallies import Tallies
+from ehrflow_core.tables.tallies import Tallies
 
 DateOrder: TypeAlias = Literal["auto", "day-first", "month-first"]
 DecimalMark: TypeAlias = Literal["auto", "point", "comma"]

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import polars as pl
 from attrs import field, frozen
 
-from ehrflow_core.errors import DataError
+from ehrflow_core import DataError
 from ehrflow_core.tables.parts import RawBatches
 from ehrflow_core.tables.secrets import password_in_authority, redact, scrub
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from ehrflow_core.records import TIME
+from ehrflow_core import TIME
 from ehrflow_core.tables.columns import MISSING_VALUE, Column, mend, trimmed
 from ehrflow_core.tables.conventions import Reading, refuse
 

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import polars as pl
 from attrs import Factory, frozen
 
-from ehrflow_core.errors import DataError
+from ehrflow_core import DataError
 from ehrflow_core.tables.ahead import map_ahead
 from ehrflow_core.tables.parts import HEADER_SEARCH_ROWS, RawBatches, header_score
 from ehrflow_core.tables.stored import Stored

@@ -6,9 +6,7 @@ from pathlib import Path, PurePosixPath
 import polars as pl
 from attrs import Factory, frozen
 
-from ehrflow_core.context import Context
-from ehrflow_core.errors import DataError, OptionError
-from ehrflow_core.protocols import Location
+from ehrflow_core import Context, DataError, Location, OptionError
 from ehrflow_core.tables.catalogs import EXCEL, Catalog, Files, Named, Schemas, files_in_folder, files_in_zip, part_of
 from ehrflow_core.tables.columns import Column
 from ehrflow_core.tables.conventions import DateOrder, DecimalMark, Settings
@@ -17,8 +15,8 @@ from ehrflow_core.tables.parts import plain
 from ehrflow_core.tables.secrets import redact
 from ehrflow_core.tables.stored import Stored
 from ehrflow_core.tables.table import Table
+from ehrflow_core.tables.tallies import Tallies
 from ehrflow_core.tables.typed import Frame, Sheet, sheet_names
-from ehrflow_core.tallies import Tallies
 
 _KINDS = "a folder of tables, a zip, an Excel workbook, a DuckDB or SQLite file, or a postgresql:// URL"
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote
 
-from ehrflow_core.protocols import Location
+from ehrflow_core import Location
 
 # Up to the last @, since a password may hold any character; but not an @ in a later `user=` or `password=`.
 _IN_AUTHORITY = re.compile(r"(?s)(://?[^:/?]*):((?:(?![?&](?:user|password|sslpassword)=).)*)@")

@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import frozen
 
-from ehrflow_core.errors import DataError
+from ehrflow_core import DataError
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 

@@ -6,14 +6,13 @@ from contextlib import closing
 import polars as pl
 from attrs import evolve, frozen
 
-from ehrflow_core.context import Context
-from ehrflow_core.errors import DataError
+from ehrflow_core import Context, DataError
 from ehrflow_core.tables.ahead import ahead
 from ehrflow_core.tables.columns import Column
 from ehrflow_core.tables.conventions import BadCell, Reading, Settings
 from ehrflow_core.tables.delimited import Delimited
 from ehrflow_core.tables.parts import Part, plain
-from ehrflow_core.tallies import Tallies
+from ehrflow_core.tables.tallies import Tallies
 
 _BATCH_ROWS, _LARGE_BATCH_ROWS = 500_000, 10_000
 _MOST_PARSERS = 4  # More would outrun the one thread that uses the batches.

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core.errors import DataError
+from ehrflow_core import DataError
 from ehrflow_core.tables.parts import HEADER_SEARCH_ROWS, RawBatches, header_score
 from ehrflow_core.tables.stored import Stored, damaged
 

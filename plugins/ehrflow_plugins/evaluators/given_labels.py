@@ -18,8 +18,8 @@ from ehrflow_core import (
     hookimpl,
     option,
 )
-from ehrflow_core.scoring import score_study
-from ehrflow_plugins.evaluators._cases import Funnel, deal_folds, describe, given_splits, resamples_option
+from ehrflow_core.metrics import score_study
+from ehrflow_core.questions import Funnel, deal_folds, describe, given_splits, resamples_option
 
 
 @frozen(kw_only=True)

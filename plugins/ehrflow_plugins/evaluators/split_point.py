@@ -8,6 +8,11 @@ import polars as pl
 from attrs import evolve, frozen
 
 from ehrflow_core import (
+    ICD9,
+    ICD10,
+    NEVER_HELD_OUT,
+    TIME,
+    VALIDATION,
     Bools,
     Context,
     DataError,
@@ -19,15 +24,13 @@ from ehrflow_core import (
     Scores,
     Study,
     Timelines,
+    end_of_day,
     hookimpl,
     option,
+    shuffle_patients,
 )
-from ehrflow_core.labelling import Diagnoses
-from ehrflow_core.records import ICD9, ICD10, TIME, end_of_day
-from ehrflow_core.scoring import score_study
-from ehrflow_core.study import NEVER_HELD_OUT, VALIDATION, shuffle_patients
-from ehrflow_plugins.evaluators._by_patient import rank_by_patient
-from ehrflow_plugins.evaluators._cases import Funnel, describe, resamples_option
+from ehrflow_core.metrics import rank_by_patient, score_study
+from ehrflow_core.questions import Diagnoses, Funnel, describe, resamples_option
 
 _WINDOWS = (30, 60, 90, 180)
 _MOST_EXTRA_CUTOFFS = 20

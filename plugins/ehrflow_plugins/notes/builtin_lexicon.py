@@ -5,8 +5,8 @@ from importlib.resources import files
 
 import polars as pl
 
-from ehrflow_core.icd import billable_titles
-from ehrflow_core.records import ICD9, ICD10
+from ehrflow_core import ICD9, ICD10
+from ehrflow_core.codes import billable_titles
 from ehrflow_plugins.notes.lexicon import Lexicon, spelling
 
 # Injuries, external causes and reasons for a visit have titles that name no disease.

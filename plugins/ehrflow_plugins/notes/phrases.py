@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import Bools, Ints
-from ehrflow_core.arrays import offsets_of, spans
+from ehrflow_core import Bools, Ints, offsets_of, spans
 from ehrflow_plugins.notes.words import Words
 
 _WIDTH = 4

@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import Context, DataError
-from ehrflow_core.records import CODES, EVENTS
+from ehrflow_core import CODES, EVENTS, Context, DataError
 from ehrflow_plugins.notes.lexicon import Lexicon
 from ehrflow_plugins.notes.repeats import signatures, similarity
 from ehrflow_plugins.notes.tagger import Tagger, chunks

@@ -7,8 +7,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from ehrflow_core import Context, Ints
-from ehrflow_core.arrays import spans
+from ehrflow_core import Context, Ints, spans
 from ehrflow_plugins.notes import cues
 from ehrflow_plugins.notes.cue_finder import CueFinder
 from ehrflow_plugins.notes.cues import Role

@@ -7,8 +7,8 @@ from attrs import evolve, frozen
 
 from ehrflow_core import Context, Curve, EventVectors, Features, Floats, Ints, Labels, Matrix, OptionError, option
 from ehrflow_core.metrics import measure_all, rankings
-from ehrflow_plugins.balancing import balanced_rows
-from ehrflow_plugins.vectors import Measure, decayed_counts
+from ehrflow_plugins.representers.event2vec.balancing import balanced_rows
+from ehrflow_plugins.representers.event2vec.vectors import Measure, decayed_counts
 
 _CANDIDATES = {"position": (0.0, 1.0, 2.0, 4.0, 8.0, 16.0), "time": (0.0, 0.25, 1.0, 3.0, 10.0, 30.0)}
 _MOST_JUDGED = 20_000

@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import Floats
-from ehrflow_core.timelines import OLDEST_AGE
+from ehrflow_core import OLDEST_AGE, Floats
 
 SEXES = ("female", "male")
 # A rarer value cannot be learned from, and its name in a saved model would point at a person.

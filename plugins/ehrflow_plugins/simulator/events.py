@@ -4,8 +4,7 @@ import numpy as np
 import polars as pl
 from attrs import evolve
 
-from ehrflow_core import Bools, Floats, Ints
-from ehrflow_core.arrays import offsets_of
+from ehrflow_core import Bools, Floats, Ints, offsets_of
 from ehrflow_plugins.simulator.population import Population, as_times
 from ehrflow_plugins.simulator.profiles import Signal, Volume
 from ehrflow_plugins.simulator.vocabulary import NONE, Codes

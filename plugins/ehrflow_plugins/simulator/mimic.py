@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from ehrflow_core import icd
-from ehrflow_core.records import ICD9, ICD10
+from ehrflow_core import ICD9, ICD10
+from ehrflow_core.codes import icd
 from ehrflow_plugins.simulator.chart import Chart, item_of, now_and_then
 from ehrflow_plugins.simulator.vocabulary import Vocabulary
 

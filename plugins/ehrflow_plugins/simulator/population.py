@@ -4,9 +4,7 @@ import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import Bools, Floats, Ints
-from ehrflow_core.arrays import offsets_of
-from ehrflow_core.records import TIME
+from ehrflow_core import TIME, Bools, Floats, Ints, offsets_of
 from ehrflow_plugins.simulator.profiles import Profile, Signal
 from ehrflow_plugins.simulator.vocabulary import Vocabulary
 

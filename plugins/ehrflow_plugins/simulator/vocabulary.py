@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import Ints, icd
-from ehrflow_core.records import ICD9
+from ehrflow_core import ICD9, Ints
+from ehrflow_core.codes import icd
 from ehrflow_plugins.simulator.profiles import Profile
 
 NONE = -1

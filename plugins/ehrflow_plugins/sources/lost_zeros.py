@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from ehrflow_core import DataError, icd
-from ehrflow_core.records import ICD9
+from ehrflow_core import ICD9, DataError
+from ehrflow_core.codes import icd
 from ehrflow_core.tables import Table
 
 _CODE = pl.col("code")

@@ -14,7 +14,7 @@ def main() -> None:
     # Start-up makes many objects and no garbage, so collecting during it, or walking them later, only costs time.
     gc.disable()
     from ehrflow.cli.app import run
-    from ehrflow.discovery import catalogue
+    from ehrflow.config.discovery import catalogue
 
     with suppress(Exception):  # `run` meets the same fault again, and reports it.
         catalogue()

@@ -14,8 +14,8 @@ import typer
 from ehrflow.cli import data, models, plugins, studies
 from ehrflow.cli.flags import PLUGIN_FLAGS, with_settings
 from ehrflow.cli.screen import fail, progress, show_line
-from ehrflow.discovery import catalogue
-from ehrflow.settings import DATA, SEARCH, STUDY, Request
+from ehrflow.config.discovery import catalogue
+from ehrflow.config.settings import DATA, SEARCH, STUDY, Request
 from ehrflow_core import EhrflowError
 
 _RUN = ("seed", "jobs", "device", "scheduler")
@@ -73,7 +73,7 @@ def _extra_command(function: Callable[..., str]) -> Callable[..., None]:
     wants_context = "context" in signature.parameters
 
     def command(settings: dict[str, Any], **arguments: Any) -> None:
-        from ehrflow.parallel import running
+        from ehrflow.engine.parallel import running
 
         config = settings.pop("config", None)
         with running(Request.of(settings, config).settings, progress()) as context:

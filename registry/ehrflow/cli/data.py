@@ -11,11 +11,10 @@ import typer
 
 from ehrflow.cli.flags import Overwrite
 from ehrflow.cli.screen import progress, show, show_line
-from ehrflow.discovery import catalogue, suggest
-from ehrflow.terminal import data_tables
-from ehrflow_core import OptionError
+from ehrflow.cli.terminal import data_tables
+from ehrflow.config.discovery import catalogue, suggest
+from ehrflow_core import Exports, OptionError
 from ehrflow_core.outputs import check_table, write_table
-from ehrflow_core.protocols import Exports
 
 _EVENTS_A_BATCH = 1_000_000
 
@@ -53,8 +52,8 @@ def export(
 ) -> None:
     """Write the events as read, with the time at which each became known."""
     from ehrflow.arguments import request_of
-    from ehrflow.loading import SYNTHETIC, opened
-    from ehrflow.parallel import running
+    from ehrflow.engine.loading import SYNTHETIC, opened
+    from ehrflow.engine.parallel import running
 
     request, _ = request_of(settings.pop("data", None), settings)
     writers = [plugin.name for plugin in catalogue().of_role("source") if issubclass(plugin.target, Exports)]

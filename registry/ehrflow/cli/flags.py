@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ehrflow.discovery import suggest
-from ehrflow.settings import SETTINGS
+from ehrflow.config.discovery import suggest
+from ehrflow.config.settings import SETTINGS
 from ehrflow_core import OptionError
 
 _REPEATED = {"pipelines": "--pipeline", "search": "--search"}

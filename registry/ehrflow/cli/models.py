@@ -8,7 +8,7 @@ import typer
 from ehrflow.cli.flags import Overwrite
 from ehrflow.cli.screen import progress, show, show_line
 from ehrflow.cli.studies import Out, show_study
-from ehrflow.terminal import frame_table, table, text
+from ehrflow.cli.terminal import frame_table, table, text
 from ehrflow_core import OptionError
 from ehrflow_core.outputs import check_table, write_table
 

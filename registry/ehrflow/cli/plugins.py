@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from ehrflow.cli.screen import progress, show
-from ehrflow.discovery import Plugin, catalogue
-from ehrflow.options import options_of
-from ehrflow.terminal import table, text
+from ehrflow.cli.terminal import table, text
+from ehrflow.config.discovery import Plugin, catalogue
+from ehrflow.config.options import options_of
 
 
 def described(plugin: Plugin) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from ehrflow.progress import RichProgress
-from ehrflow.terminal import plain_console, text
+from ehrflow.cli.progress import RichProgress
+from ehrflow.cli.terminal import plain_console, text
 
 
 @cache

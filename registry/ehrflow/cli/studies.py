@@ -7,10 +7,10 @@ import typer
 
 from ehrflow.cli.flags import Overwrite
 from ehrflow.cli.screen import progress, show, show_line
-from ehrflow.terminal import study_tables
+from ehrflow.cli.terminal import study_tables
 
 if TYPE_CHECKING:
-    from ehrflow.result import StudyResult
+    from ehrflow.studies.results import StudyResult
 
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Write the report, results, predictions and study file here.")

@@ -11,8 +11,7 @@ from ehrflow.report.charts import GUIDE_PEN, Axis, Line, draw
 from ehrflow.report.curves import Counted, Points
 from ehrflow.report.pipelines import Entry
 from ehrflow.report.privacy import LEAST
-from ehrflow_core import Floats, Study
-from ehrflow_core.results import DiseaseResult
+from ehrflow_core import DiseaseResult, Floats, Study
 
 # With fewer new diagnoses, a curve in steps of five has no shape.
 POSITIVES_FOR_A_CURVE = 4 * LEAST

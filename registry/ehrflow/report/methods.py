@@ -7,10 +7,10 @@ from typing import Any
 
 from attrs import frozen
 
-from ehrflow.discovery import Plugin, catalogue
-from ehrflow.options import members, options_of
+from ehrflow.config.discovery import Plugin, catalogue
+from ehrflow.config.options import members, options_of
 from ehrflow.report.privacy import without_locations
-from ehrflow.result import StudyResult
+from ehrflow.studies.results import StudyResult
 
 _WITHHELD = "(not shown)"
 _PRIVATE = re.compile(r"^(data|code-map)$|password|secret|credential|(^|-)(token|key|url|dsn)$")

@@ -13,9 +13,9 @@ from markupsafe import Markup
 
 from ehrflow.report import charts, event_map, figures, methods, privacy, tables
 from ehrflow.report.pipelines import entries_of, gaps_of, is_thin, strength
-from ehrflow.result import StudyResult
-from ehrflow_core.results import Interval
-from ehrflow_core.scoring import SUBGROUP_PATIENTS, SUBGROUP_POSITIVES
+from ehrflow.studies.results import StudyResult
+from ehrflow_core import Interval
+from ehrflow_core.metrics import SUBGROUP_PATIENTS, SUBGROUP_POSITIVES
 
 
 def render(result: StudyResult) -> str:

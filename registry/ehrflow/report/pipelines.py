@@ -5,11 +5,11 @@ from typing import Literal
 
 from attrs import evolve, frozen
 
-from ehrflow.comparison import difference
 from ehrflow.report.charts import FLOOR_PEN, Pen
 from ehrflow.report.privacy import LEAST, is_small, without_locations
-from ehrflow.result import Run, StudyResult
-from ehrflow_core.results import DiseaseResult, Interval, Metrics
+from ehrflow.studies.comparison import difference
+from ehrflow.studies.results import Run, StudyResult
+from ehrflow_core import DiseaseResult, Interval, Metrics
 
 # In a mean over fewer diseases than this, one disease's figure can be worked out from the others'.
 _DISEASES_THAT_COVER = 20

@@ -7,7 +7,7 @@ from pathlib import PurePath
 import numpy as np
 from attrs import frozen
 
-from ehrflow.explanation import LEAST_PATIENTS
+from ehrflow.engine.explanation import LEAST_PATIENTS
 from ehrflow_core import Floats, Ints
 
 LEAST = LEAST_PATIENTS

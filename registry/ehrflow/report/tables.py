@@ -7,13 +7,13 @@ from typing import Any
 
 from attrs import frozen
 
-from ehrflow.folds import TopEvent
+from ehrflow.engine.folds import TopEvent
 from ehrflow.report.figures import MOST_DISEASES_TO_CHOOSE
 from ehrflow.report.pipelines import Entry, is_thin
 from ehrflow.report.privacy import FEW, HIDDEN, LEAST, Nested, is_small, partition, percent, splits_off_few
-from ehrflow.result import StudyResult
-from ehrflow_core.results import Metrics, PatientRanking, Subgroup
-from ehrflow_core.scoring import subgroups_of
+from ehrflow.studies.results import StudyResult
+from ehrflow_core import Metrics, PatientRanking, Subgroup
+from ehrflow_core.metrics import subgroups_of
 
 _CASES_FOR_QUARTILES = 4 * LEAST
 _OLDEST_STATED = 89

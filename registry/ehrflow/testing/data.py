@@ -10,9 +10,8 @@ import polars as pl
 from attrs import evolve
 from hypothesis import strategies as st
 
-from ehrflow_core import Records
+from ehrflow_core import ICD9, ICD10, TIME, NoteBatch, Records
 from ehrflow_core.assemble import assemble
-from ehrflow_core.records import ICD9, ICD10, TIME, NoteBatch
 
 _ORIGIN = datetime(2010, 1, 1, 12)
 _CODES = (

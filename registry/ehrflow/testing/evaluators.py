@@ -9,7 +9,7 @@ import polars as pl
 from ehrflow.testing.data import midway_cases, without_future
 from ehrflow.testing.shared import Checks, for_any_records, require
 from ehrflow_core import Context, EhrflowError, Floats, Outcome, Records, Results, Scores, Study, Timelines
-from ehrflow_core.grouping import group_codes
+from ehrflow_core.codes import group_codes
 
 _OUTCOME = Outcome(grouping="category", top=5)
 _CASE_COLUMNS = {"patient", "since", "cutoff", "age", "sex", "race", "scored", "trains", "extra"}

@@ -4,9 +4,8 @@ import numpy as np
 import polars as pl
 from attrs import evolve
 
-from ehrflow.loading import timelines_for
-from ehrflow_core import Context, EventSequences, EventVectors, Features, Form, Histories, Records, dense
-from ehrflow_core.arrays import offsets_of
+from ehrflow.engine.loading import timelines_for
+from ehrflow_core import Context, EventSequences, EventVectors, Features, Form, Histories, Records, dense, offsets_of
 
 _VECTOR_SIZE = 16
 

@@ -10,8 +10,7 @@ from attrs import evolve
 from ehrflow.testing.data import midway_cases
 from ehrflow.testing.inputs import features_for, histories_for
 from ehrflow.testing.shared import FittedChecks, require
-from ehrflow_core import Bools, Context, EhrflowError, Features, Floats, Form, Labels, OptionError, dense
-from ehrflow_core.protocols import ScoresHeldOut
+from ehrflow_core import Bools, Context, EhrflowError, Features, Floats, Form, Labels, OptionError, ScoresHeldOut, dense
 
 # Two ordinary diseases; then those with one positive, no positive, no negative and no eligible case.
 _DISEASES = ("428", "250", "401", "584", "486", "999")

@@ -12,8 +12,8 @@ import attrs
 import numpy as np
 from hypothesis import HealthCheck, given, settings
 
-from ehrflow.options import configure, resolved
-from ehrflow.store.state import fitted_class, pack, unpack
+from ehrflow.config.options import configure, resolved
+from ehrflow.engine.state import fitted_class, pack, unpack
 from ehrflow.testing import data
 from ehrflow_core import Context, Floats, Ints, Records
 

@@ -9,9 +9,20 @@ from typing import Any
 import polars as pl
 
 from ehrflow.testing.shared import Checks, require
-from ehrflow_core import Context, EhrflowError, Location, Records
-from ehrflow_core.protocols import Exports, Simulates
-from ehrflow_core.records import CODES, ENCOUNTERS, EVENTS, KINDS, NOTES, PATIENTS
+from ehrflow_core import (
+    CODES,
+    ENCOUNTERS,
+    EVENTS,
+    KINDS,
+    NOTES,
+    PATIENTS,
+    Context,
+    EhrflowError,
+    Exports,
+    Location,
+    Records,
+    Simulates,
+)
 
 _TABLES = {
     "patients": (PATIENTS, ["patient_id"]),

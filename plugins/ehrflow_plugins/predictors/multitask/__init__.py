@@ -6,7 +6,7 @@ import numpy as np
 from attrs import frozen
 
 from ehrflow_core import Context, Curve, Features, Floats, Form, Labels, OptionError, hookimpl, option
-from ehrflow_plugins.predictors.linear_solver import LOGISTIC, Linear
+from ehrflow_plugins.predictors.linear.solver import LOGISTIC, Linear
 from ehrflow_plugins.predictors.multitask.ensemble import finish_together, levelled, train_together
 from ehrflow_plugins.predictors.multitask.families import Families
 from ehrflow_plugins.predictors.multitask.lessons import Lessons, fullest_rows

@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.optim.adamw import adamw
 
 from ehrflow_core import Bools, Floats, Ints
-from ehrflow_plugins.predictors.linear_solver import Linear
+from ehrflow_plugins.predictors.linear.solver import Linear
 from ehrflow_plugins.predictors.multitask._batches import Batch, Entries, Source
 from ehrflow_plugins.predictors.multitask.families import RELATIONS
 from ehrflow_plugins.predictors.multitask.lessons import Lessons

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ehrflow_core import Context, Curve, Floats, Ints, Labels, Matrix
-from ehrflow_plugins.predictors.linear_solver import LOGISTIC
+from ehrflow_plugins.predictors.linear.solver import LOGISTIC
 from ehrflow_plugins.predictors.multitask.model import Network
 
 if TYPE_CHECKING:

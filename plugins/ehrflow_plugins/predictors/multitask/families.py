@@ -11,11 +11,8 @@ import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import Ints, Labels, Matrix
-from ehrflow_core.grouping import group_codes
-from ehrflow_core.records import code_key, split_keys
-from ehrflow_core.study import Grouping
-from ehrflow_plugins.hierarchy import CCS, broader_concepts, category
+from ehrflow_core import Grouping, Ints, Labels, Matrix, code_key, split_keys
+from ehrflow_core.codes import CCS, broader_concepts, category, group_codes
 
 _FEWEST_PATIENTS = 20
 RELATIONS = 4  # A column counts the disease itself, its category or CCS group, a two-letter prefix, or a one-letter.

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ehrflow_core import Context, Floats, Labels, Matrix
-from ehrflow_plugins.predictors.linear_search import ROUGH, inner_splits, search_penalty
-from ehrflow_plugins.predictors.linear_solver import Design, Linear, solve
+from ehrflow_plugins.predictors.linear.search import ROUGH, inner_splits, search_penalty
+from ehrflow_plugins.predictors.linear.solver import Design, Linear, solve
 from ehrflow_plugins.predictors.multitask.ensemble import levelled, log_loss
 from ehrflow_plugins.predictors.sampling import sample_rows
 

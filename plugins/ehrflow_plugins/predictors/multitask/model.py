@@ -6,7 +6,7 @@ import numpy as np
 from attrs import frozen
 
 from ehrflow_core import Curve, Features, Floats, Ints, Matrix
-from ehrflow_plugins.predictors.linear_solver import Linear, column_scales
+from ehrflow_plugins.predictors.linear.solver import Linear, column_scales
 from ehrflow_plugins.predictors.sampling import commonest_columns, filled_rows
 
 # Inputs are multiplied by (squared length + _OFFSET) ** _DAMPING, so that a long history does not swamp the units.

@@ -7,8 +7,7 @@ import polars as pl
 from attrs import frozen
 
 from ehrflow_core import Context, Form, Histories, hookimpl, option
-from ehrflow_core.grouping import name_codes
-from ehrflow_plugins.hierarchy import CCS, category
+from ehrflow_core.codes import CCS, category, name_codes
 from ehrflow_plugins.representers.demographic_columns import DemographicColumns
 from ehrflow_plugins.representers.timeline.care import AGE, BANDS, measure_care
 from ehrflow_plugins.representers.timeline.columns import CASES_A_BATCH, Counter, Cuts, FittedTimeline, concepts_of

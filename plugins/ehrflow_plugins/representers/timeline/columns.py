@@ -6,9 +6,8 @@ import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import Features, Floats, Histories, Ints, Matrix
-from ehrflow_core.records import code_key
-from ehrflow_plugins.hierarchy import broader_concepts
+from ehrflow_core import Features, Floats, Histories, Ints, Matrix, code_key
+from ehrflow_core.codes import broader_concepts
 from ehrflow_plugins.representers.demographic_columns import DemographicColumns
 from ehrflow_plugins.representers.sparse_rows import stack_rows
 from ehrflow_plugins.representers.timeline.care import SINCE_LAST_BEGAN, band_matrix, band_names, measure_care

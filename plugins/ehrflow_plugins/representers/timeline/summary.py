@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import Bools, Floats, Histories, Ints, Matrix
-from ehrflow_core.arrays import offsets_of
+from ehrflow_core import Bools, Floats, Histories, Ints, Matrix, offsets_of
 
 MICROSECONDS_A_DAY = 86_400e6
 

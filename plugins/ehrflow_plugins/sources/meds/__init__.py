@@ -7,10 +7,9 @@ from pathlib import Path
 import polars as pl
 from attrs import evolve, frozen
 
-from ehrflow_core import Context, DataError, Location, Records, hookimpl, option
+from ehrflow_core import TIME, Context, DataError, Location, Records, hookimpl, option
 from ehrflow_core.assemble import assemble
-from ehrflow_core.records import TIME
-from ehrflow_core.tallies import Tallies
+from ehrflow_core.tables import Tallies
 from ehrflow_plugins.sources.calendars import are_shifted
 from ehrflow_plugins.sources.meds import folder
 from ehrflow_plugins.sources.meds.codes import as_in_mimic

@@ -4,8 +4,8 @@ import re
 
 import polars as pl
 
+from ehrflow_core import ICD9, ICD10, KINDS
 from ehrflow_core.assemble import LOCAL
-from ehrflow_core.records import ICD9, ICD10, KINDS
 
 BIRTH, DEATH = "MEDS_BIRTH", "MEDS_DEATH"
 START, END, NOTE = "ENCOUNTER_START", "ENCOUNTER_END", "NOTE"

@@ -13,9 +13,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ehrflow_core import Context, Ints, Records
+from ehrflow_core import NOTES, TIME, Context, Ints, Records
 from ehrflow_core.outputs import new_folder
-from ehrflow_core.records import NOTES, TIME
 from ehrflow_plugins.sources.meds import codes, folder
 
 ETL_NAME = "ehrflow"

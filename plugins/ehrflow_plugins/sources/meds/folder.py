@@ -9,8 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from ehrflow_core import DataError
-from ehrflow_core.records import TIME
+from ehrflow_core import TIME, DataError
 
 DATASET = "metadata/dataset.json"
 CODES = "metadata/codes.parquet"

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
-from ehrflow_core import Bools, Context
+from ehrflow_core import TIME, Bools, Context
 from ehrflow_core.assemble import end_of_day
-from ehrflow_core.records import TIME
-from ehrflow_core.tallies import Tallies
+from ehrflow_core.tables import Tallies
 from ehrflow_plugins.sources.meds import folder
 from ehrflow_plugins.sources.meds.codes import NOTE_CODES, interpret
 

@@ -2,8 +2,8 @@
 
 import polars as pl
 
+from ehrflow_core import TIME
 from ehrflow_core.assemble import end_of_day
-from ehrflow_core.records import TIME
 
 _ROLE = pl.col("role")
 

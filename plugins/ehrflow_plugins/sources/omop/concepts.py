@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from ehrflow_core import icd
+from ehrflow_core import ICD9, ICD10
 from ehrflow_core.assemble import LOCAL
-from ehrflow_core.records import ICD9, ICD10
+from ehrflow_core.codes import icd
 from ehrflow_core.tables import Integer, Tables, Text
 
 _CONCEPT = {

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import DataError
+from ehrflow_core import TIME, DataError
 from ehrflow_core.assemble import end_of_day
-from ehrflow_core.records import TIME
-from ehrflow_core.tables import Column, Integer, Measurement, Table, Tables, Text
-from ehrflow_core.tables.conventions import Reading
+from ehrflow_core.tables import Column, Integer, Measurement, Reading, Table, Tables, Text
 from ehrflow_plugins.sources.omop.people import dated, moment
 
 SPELLINGS = pl.Schema(

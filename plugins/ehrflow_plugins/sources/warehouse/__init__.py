@@ -7,9 +7,8 @@ from pathlib import Path
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import Context, DataError, Location, Records, hookimpl, option
+from ehrflow_core import ICD9, Context, DataError, Location, Records, hookimpl, option
 from ehrflow_core.assemble import TABLE_OF_KIND, assemble, standard_system
-from ehrflow_core.records import ICD9
 from ehrflow_core.tables import Column, DateOrder, DecimalMark, Table, open_tables
 from ehrflow_plugins.sources.lost_zeros import check_zeros
 from ehrflow_plugins.sources.warehouse.layout import Layout, read_mapping

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from ehrflow_core import DataError, icd
+from ehrflow_core import ICD9, ICD10, DataError
 from ehrflow_core.assemble import LOCAL, standard_system
-from ehrflow_core.records import ICD9, ICD10
+from ehrflow_core.codes import icd
 from ehrflow_core.tables import Table
 
 _SHAPES = {

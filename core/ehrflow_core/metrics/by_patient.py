@@ -1,0 +1,32 @@
+"""Deep Patient's evaluation by patient: how many of a patient's highest risks come true, and how soon."""
+
+import numpy as np
+import polars as pl
+
+from ehrflow_core import Floats, PatientRanking, Study
+
+_DEPTHS = (1, 3, 5)
+
+
+def rank_by_patient(study: Study, risks: Floats, windows: list[int]) -> tuple[PatientRanking, ...]:
+    """For each window, means over the patients with a new diagnosis within it, and what a perfect order would reach."""
+    if study.days is None:
+        return ()
+    rows = study.scored
+    order = np.argsort(-np.where(study.eligible[rows], risks, -1), axis=1, kind="stable")
+    found = []
+    for window in windows:
+        soon = study.days.filter(pl.col("days") <= window)
+        happened = np.zeros_like(study.labels)
+        happened[soon["case"].to_numpy(), soon["disease"].to_numpy()] = True
+        hits = np.take_along_axis((happened & study.labels)[rows], order, axis=1)
+        hits = hits[hits.any(axis=1)].cumsum(axis=1)
+        totals = hits[:, -1]
+        depths = {f"precision@{depth}": np.full(len(hits), depth) for depth in _DEPTHS} | {"r-precision": totals}
+        for metric, depth in depths.items():
+            within = hits[np.arange(len(hits)), np.minimum(depth, hits.shape[1]) - 1]
+            value, best = (
+                float(np.mean(n / depth)) if len(hits) else None for n in (within, np.minimum(totals, depth))
+            )
+            found.append(PatientRanking(days=window, metric=metric, patients=len(hits), value=value, upper_bound=best))
+    return tuple(found)

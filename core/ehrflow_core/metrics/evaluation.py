@@ -1,0 +1,132 @@
+"""From risks and labels to `Results`: by disease, as means, and by subgroup."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ehrflow_core import Bools, Context, DiseaseResult, Floats, Ints, Metrics, Results, Scores, Study, Subgroup
+from ehrflow_core.metrics.calibration import calibration_slopes
+from ehrflow_core.metrics.ranking import Bootstrap, CrossValidated, defined, interval, mean_defined, measure_all, ratio
+
+# A subgroup with fewer patients, or fewer new diagnoses, is marked as too small to judge.
+SUBGROUP_PATIENTS = 100
+SUBGROUP_POSITIVES = 100
+_SUBGROUP_RESAMPLES = 200
+_LARGEST_GROUPS = 12
+_AGE_BANDS = {18: "under 18", 45: "18 to 44", 65: "45 to 64", 80: "65 to 79"}
+
+
+def score_study(
+    study: Study, scores: Scores, context: Context, *, resamples: int, threshold: float | None = None
+) -> Results:
+    """Metrics over the predictions of all folds.
+
+    Accuracy and F-score use `threshold`, or else each fold's own, chosen on its training patients.
+    """
+    rows, risks = study.scored, scores.risks
+    labels, eligible, cases = study.labels[rows], study.eligible[rows], study.cases[rows]
+    folds = study.case_folds[rows]
+    ranked = CrossValidated.of(risks, labels, eligible, folds)
+    auc, (pooled_auc, ap) = ranked.auc()[:, 0], measure_all(ranked.pooled)[:, :, 0]
+    resampled_auc, resampled_ap = Bootstrap(cases["patient"].to_numpy(), resamples, context).measure(ranked.measure)
+
+    counts, positives = eligible.sum(axis=0), labels.sum(axis=0)
+    flagged = (risks >= (scores.thresholds[folds] if threshold is None else threshold)) & eligible
+    expected = (risks * eligible).sum(axis=0, dtype=np.float64)
+    columns = {
+        "auc": auc,
+        "pooled_auc": pooled_auc,
+        "ap": ap,
+        "brier": ratio((np.square(risks - labels) * eligible).sum(axis=0, dtype=np.float64), counts),
+        "accuracy": ratio(((flagged == labels) & eligible).sum(axis=0), counts),
+        "f_score": ratio(2 * (flagged & labels).sum(axis=0), (flagged.sum(axis=0) + positives) * (positives > 0)),
+    }
+    judged = np.isfinite(pooled_auc)
+    means: dict[str, Any] = {name: defined(mean_defined(values[judged])) for name, values in columns.items()}
+    macro = Metrics(
+        **means,
+        auc_interval=interval(mean_defined(resampled_auc)),
+        ap_interval=interval(mean_defined(resampled_ap), around=means["ap"]),
+        calibration_slope=defined(calibration_slopes(risks, labels, eligible, folds, shared=True)[0]),
+        expected_over_observed=defined(ratio(expected.sum(), positives.sum())),
+        reason=None if means["auc"] is not None else "no disease has a positive and a negative case in one fold",
+    )
+    columns["calibration_slope"] = calibration_slopes(risks, labels, eligible, folds, shared=False)
+    columns["expected_over_observed"] = ratio(expected, positives)
+    by_disease = []
+    for d, (disease, name) in enumerate(study.diseases.iter_rows()):
+        figures: dict[str, Any] = {metric: defined(values[d]) for metric, values in columns.items()}
+        by_disease.append(
+            DiseaseResult(
+                disease=disease,
+                name=name,
+                cases=int(counts[d]),
+                positives=int(positives[d]),
+                auc_interval=interval(resampled_auc[d]),
+                ap_interval=interval(resampled_ap[d], around=ap[d]),
+                reason=_reason(int(counts[d]), int(positives[d]), figures),
+                **figures,
+            )
+        )
+    subgroups = _subgroups(cases, risks, labels, eligible, folds, min(resamples, _SUBGROUP_RESAMPLES), context)
+    return Results(
+        macro=macro, by_disease=tuple(by_disease), subgroups=subgroups, resampled_auc=mean_defined(resampled_auc)
+    )
+
+
+def _reason(cases: int, positives: int, figures: dict[str, Any]) -> str | None:
+    if not cases:
+        return "every case already has this disease"
+    if positives in (0, cases):
+        return "no case got this disease" if not positives else "every case got this disease"
+    if figures["auc"] is None:
+        return "no fold has both a positive and a negative case"
+    return (
+        None
+        if figures["calibration_slope"] is not None
+        else "the calibration slope needs positives and negatives whose risks overlap"
+    )
+
+
+def subgroups_of(cases: pl.DataFrame) -> pl.DataFrame:
+    """Each case's sex, age band and race, leaving out an attribute that no case has."""
+    age = pl.coalesce(
+        *(pl.when(pl.col("age") < limit).then(pl.lit(band)) for limit, band in _AGE_BANDS.items()),
+        pl.when(pl.col("age").is_not_null()).then(pl.lit("80 and over")),
+    )
+    common = cases["race"].drop_nulls().value_counts().sort("count", "race", descending=[True, False])["race"]
+    rare = pl.col("race").is_in(common[_LARGEST_GROUPS:].implode())
+    groups = cases.select("sex", age=age, race=pl.when(rare).then(pl.lit("all other")).otherwise("race"))
+    return pl.DataFrame([column.fill_null("not recorded") for column in groups if column.null_count() < len(groups)])
+
+
+def _subgroups(
+    cases: pl.DataFrame, risks: Floats, labels: Bools, eligible: Bools, folds: Ints, resamples: int, context: Context
+) -> tuple[Subgroup, ...]:
+    patients = cases["patient"].to_numpy()
+
+    def judge(attribute: pl.Series, group: str) -> Subgroup:
+        rows = (attribute == group).to_numpy()
+        part = risks[rows], labels[rows], eligible[rows], folds[rows]
+        ranked, bootstrap = CrossValidated.of(*part), Bootstrap(patients[rows], resamples, context)
+        totals = np.stack([(part[0] * part[2]).sum(axis=1), part[1].sum(axis=1)])
+        resampled = bootstrap.measure(lambda weights: np.vstack([totals @ weights, mean_defined(ranked.auc(weights))]))
+        positives = int(part[1].sum())
+        return Subgroup(
+            attribute=attribute.name,
+            group=group,
+            cases=int(rows.sum()),
+            positives=positives,
+            too_small=len(np.unique(patients[rows])) < SUBGROUP_PATIENTS or positives < SUBGROUP_POSITIVES,
+            auc=defined(mean_defined(ranked.auc())[0]),
+            auc_interval=interval(resampled[2]),
+            expected_over_observed=defined(ratio(*totals.sum(axis=1))),
+            expected_over_observed_interval=interval(ratio(*resampled[:2])),
+            calibration_slope=defined(calibration_slopes(*part, shared=True)[0]),
+        )
+
+    def in_order(attribute: pl.Series) -> list[str]:
+        return sorted(attribute.unique(), key=lambda group: (group != "under 18", group == "not recorded", group))
+
+    return tuple(judge(attribute, group) for attribute in subgroups_of(cases) for group in in_order(attribute))

@@ -1,0 +1,83 @@
+"""Which diseases a study predicts."""
+
+from datetime import datetime
+
+import polars as pl
+
+from ehrflow_core import ICD9, ICD10, Context, DataError, Grouping, OptionError, Outcome, Records
+from ehrflow_core.codes import group_codes
+
+
+def choose_diseases(
+    records: Records, groups: pl.DataFrame, outcome: Outcome, context: Context, until: datetime | None = None
+) -> pl.DataFrame:
+    """The named targets, or the diseases that most patients had by `until`: the columns disease and name.
+
+    `groups` is `group_codes` of the records' codes.
+    """
+    named = groups.drop_nulls("disease").group_by("disease").agg(pl.col("name").min(), pl.col("predictable").any())
+    if named.is_empty():
+        raise DataError(
+            "The data has no diagnosis that can be grouped into a disease. Check it with `ehrflow inspect`."
+        )
+    if outcome.external:
+        wanted = pl.DataFrame({"disease": outcome.targets})
+        found = wanted.join(named, on="disease", how="left", maintain_order="left")
+        return found.select("disease", name=pl.coalesce("name", "disease"))
+    if outcome.targets:
+        chosen = [find_disease(target, named, outcome.grouping, "--targets") for target in outcome.targets]
+        return (
+            pl.DataFrame({"disease": chosen})
+            .unique(maintain_order=True)
+            .join(named.drop("predictable"), on="disease", maintain_order="left")
+        )
+    candidates = named.filter("predictable").sort("disease").with_row_index("row")
+    rows = groups["disease"].replace_strict(
+        candidates["disease"], candidates["row"], default=None, return_dtype=pl.UInt32
+    )
+    counts = (
+        pl.concat(
+            block.filter(pl.col("known_at") <= until if until else pl.lit(True))
+            .select("patient", row=pl.lit(rows).gather(pl.col("code")))
+            .drop_nulls()
+            .unique()
+            for block in _blocks(records.events.select("patient", "known_at", "code"))
+        )
+        .unique()["row"]
+        .value_counts()
+    )
+    chosen_rows = candidates.join(counts, on="row").sort("count", "disease", descending=[True, False]).head(outcome.top)
+    if chosen_rows.is_empty():
+        raise DataError("--top found only symptom, external-cause or administrative codes. Name some with --targets.")
+    if len(chosen_rows) < outcome.top:
+        context.progress.notice(f"--top is {outcome.top}, but the data has only {len(chosen_rows)} such diseases.")
+    return chosen_rows.select("disease", "name")
+
+
+def _blocks(events: pl.DataFrame) -> list[pl.DataFrame]:
+    return list(events.iter_slices(4_000_000)) or [events]
+
+
+def find_disease(text: str, diseases: pl.DataFrame, grouping: Grouping, flag: str) -> str:
+    """The disease meant by its identifier, its name, or an ICD code within it."""
+    known = set(diseases["disease"])
+    code = text.strip().upper().replace(".", "")
+    if match := next((spelling for spelling in (text.strip(), code) if spelling in known), None):
+        return match
+    by_name = diseases.filter(pl.col("name").str.to_lowercase() == text.strip().lower())["disease"]
+    if len(by_name) == 1:
+        return str(by_name[0])
+    # A short number is a CCS group that this data lacks, not an ICD-9 category to be regrouped.
+    if not (grouping == "ccs" and text.strip().isdigit() and _is_ccs_number(int(text))):
+        for system in (ICD10, ICD9) if code[:1].isalpha() and code[:1] != "V" else (ICD9, ICD10):
+            as_code = pl.DataFrame({"kind": ["diagnosis"], "system": [system], "code": [code]})
+            if (group := group_codes(as_code, grouping)["disease"][0]) in known:
+                return str(group)
+    alike = diseases.filter(pl.col("name").str.to_lowercase().str.contains(text.strip().lower(), literal=True))
+    examples = (diseases if alike.is_empty() else alike).sort("disease").head(4).select("disease", "name").rows()
+    listed = "; ".join(f"{disease} ({name})" for disease, name in examples)
+    raise OptionError(f"{flag} {text} is not among the diseases under --grouping {grouping}. Those include: {listed}.")
+
+
+def _is_ccs_number(number: int) -> bool:
+    return number <= 259 or 650 <= number <= 670 or 2601 <= number <= 2621

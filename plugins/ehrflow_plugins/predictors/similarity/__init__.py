@@ -1,0 +1,1 @@
+"""Predictors on event vectors: `pdps`, `pdes` and `cf`."""

@@ -1,0 +1,1 @@
+"""Trees: `rf`, `gbm` and `tree`."""

@@ -1,0 +1,1 @@
+"""Deep Patient's baselines: `pca`, `ica`, `kmeans` and `gmm`."""

@@ -1,0 +1,1 @@
+"""What a user asked for: plugins, options, study files and pipelines."""

@@ -1,0 +1,154 @@
+"""Pipelines as users write them, such as `counts+topics,sda(layers=2)/rf`, checked before any data is read."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from attrs import frozen
+
+from ehrflow.config.discovery import catalogue
+from ehrflow.config.settings import Request
+from ehrflow_core import Form, OptionError
+
+DEFAULT_REPRESENTER, DEFAULT_PREDICTOR = "timeline", "multitask"
+FLOOR = "demographics/lr"
+_MATRIX_MAKER = "counts"
+_FORMS = {Form.MATRIX: "a matrix", Form.NON_NEGATIVE: "non-negative features", Form.EVENT_VECTORS: "event vectors"}
+
+
+@frozen(eq=False)
+class Step:
+    """A configured plugin, fed by the joined columns of `inputs`, or by histories if there are none."""
+
+    name: str
+    plugin: Any
+    inputs: tuple["Step", ...] = ()
+
+    @property
+    def key(self) -> str:
+        """Equal for steps that compute the same."""
+        return f"{self.name}{self.plugin!r}<{key_of(self.inputs)}>"
+
+    def walk(self) -> Iterator["Step"]:
+        """Its inputs, theirs before them, and then itself."""
+        for step in self.inputs:
+            yield from step.walk()
+        yield self
+
+
+def key_of(steps: tuple[Step, ...]) -> str:
+    return "+".join(step.key for step in steps)
+
+
+@frozen(eq=False)
+class Pipeline:
+    rep: str
+    pred: str
+    predictor: Step
+
+    @property
+    def name(self) -> str:
+        return f"{self.rep}/{self.pred}"
+
+    @property
+    def representers(self) -> tuple[Step, ...]:
+        return self.predictor.inputs
+
+    @property
+    def learns_from_extras(self) -> bool:
+        return bool(getattr(self.predictor.plugin, "learns_from_extras", False))
+
+
+def pipelines_of(request: Request) -> list[Pipeline]:
+    """The pipelines that the request names, or the default one."""
+    settings = request.settings
+    if settings.pipelines and (settings.rep or settings.pred):
+        raise OptionError("Give either --pipeline, or --rep and --pred, not both.")
+    if settings.pipelines:
+        return list(
+            {pipeline.name: pipeline for pipeline in (parse(text, request) for text in settings.pipelines)}.values()
+        )
+    pred = settings.pred or DEFAULT_PREDICTOR
+    rep = settings.rep
+    if rep is None:
+        able = _able_to_feed(_needs(_step(pred, "predictor", request).plugin, Form.MATRIX))
+        rep = DEFAULT_REPRESENTER if DEFAULT_REPRESENTER in able or not able else able[0]
+    return [parse(f"{rep}/{pred}", request)]
+
+
+def parse(text: str, request: Request) -> Pipeline:
+    halves = _split(text, "/")
+    if len(halves) != 2:
+        raise OptionError(f"--pipeline {text} must be a representer and a predictor with / between, such as counts/lr.")
+    rep, pred = halves
+    predictor = _step(pred, "predictor", request)
+    return Pipeline(rep, pred, _fed(predictor, parse_representers(rep, request), Form.MATRIX))
+
+
+def parse_representers(text: str, request: Request) -> tuple[Step, ...]:
+    steps: tuple[Step, ...] = ()
+    for stage in _split(text, ","):
+        parts = [_step(part, "representer", request) for part in _split(stage, "+")]
+        steps = tuple(_representer(part, steps, request) for part in parts)
+    return steps
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """Split wherever the separator is outside brackets."""
+    return [part.strip() for part in re.split(re.escape(separator) + r"(?![^()]*\))", text)]
+
+
+def _step(text: str, role: str, request: Request) -> Step:
+    name, _, inside = text.partition("(")
+    try:
+        overrides = dict(pair.split("=", 1) for pair in shlex.split(inside.removesuffix(")")))
+    except ValueError:
+        raise OptionError(f"Cannot read the options in {text}. Write them like sda(layers=2 units=100).") from None
+    return Step(name.strip(), request.plugin(name.strip(), role, overrides))
+
+
+def _representer(step: Step, inputs: tuple[Step, ...], request: Request) -> Step:
+    if Form.HISTORIES not in _needs(step.plugin, Form.HISTORIES):
+        return _fed(step, inputs or (_step(_MATRIX_MAKER, "representer", request),), Form.HISTORIES)
+    if inputs:
+        before = "+".join(source.name for source in inputs)
+        raise OptionError(
+            f"{step.name} reads histories, so it cannot follow {before}. Join them: {before}+{step.name}."
+        )
+    return step
+
+
+def _fed(step: Step, inputs: tuple[Step, ...], default: Form) -> Step:
+    needs = _needs(step.plugin, default)
+    forms = [_gives(source.plugin) for source in inputs]
+    given = Form.MATRIX
+    if all(Form.NON_NEGATIVE in form for form in forms):
+        given |= Form.NON_NEGATIVE
+    if any(Form.EVENT_VECTORS in form for form in forms):
+        given |= Form.EVENT_VECTORS
+    if missing := needs & ~given:
+        source = "+".join(source.name for source in inputs)
+        joiner = "/" if catalogue().find(step.name).role == "predictor" else ","
+        working = [f"{name}{joiner}{step.name}" for name in _able_to_feed(needs)]
+        working += [
+            f"{source}/{p.name}" for p in catalogue().of_role("predictor") if _needs(p.target, Form.MATRIX) in given
+        ]
+        wanted = " and ".join(_FORMS.get(form, "histories") for form in missing)
+        raise OptionError(
+            f"{step.name} needs {wanted}, which {source} does not give. These work: {', '.join(working)}."
+        )
+    return Step(step.name, step.plugin, inputs)
+
+
+def _able_to_feed(needs: Form) -> list[str]:
+    return [plugin.name for plugin in catalogue().of_role("representer") if needs in _gives(plugin.target)]
+
+
+def _needs(plugin: Any, default: Form) -> Form:
+    needs: Form = getattr(plugin, "needs", default)
+    return needs
+
+
+def _gives(plugin: Any) -> Form:
+    return Form.MATRIX | getattr(plugin, "gives", Form.MATRIX)

@@ -1,0 +1,150 @@
+"""Everything that a command can be told, from flags, keyword arguments or a study file."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from ehrflow.config.discovery import catalogue
+from ehrflow.config.options import configure, find_option, members, options_of, resolved, spelling
+from ehrflow_core import Device, Grouping, OptionError, Outcome, option
+
+DATA = ("source", "data", "code-map", "keep-drug-spellings")
+STUDY = ("eval", "grouping", "top", "targets", "include-repeats")
+SEARCH = ("search", "trials", "inner-folds")
+# These change how long a run takes and not its result, so a written study file leaves them out.
+MACHINE = ("jobs", "scheduler")
+
+
+@frozen(kw_only=True)
+class Settings:
+    """The top level of a study file. Each plugin's options form a table under its name."""
+
+    source: str | None = option(None, "How the data is laid out: mimic, warehouse, meds, omop or a plugin's.")
+    data: str | None = option(None, "A folder, file or database URL. Without it, a synthetic hospital is simulated.")
+    code_map: Path | None = option(None, "A table of local codes and the standard codes that they stand for.")
+    keep_drug_spellings: bool = option(False, "Keep each spelling, dose and form of a drug as its own descriptor.")
+    rep: str | None = option(None, "The representer. `a,b` feeds a into b; `a+b` joins their columns.")
+    pred: str | None = option(None, "The predictor. Without --rep and --pred, the most accurate pipeline runs.")
+    pipelines: tuple[str, ...] = option((), "A representer and a predictor, such as counts/lr. Give it once for each.")
+    eval: str | None = option(None, "The study design: last-admission unless the data brings its own labels.")
+    grouping: Grouping = option("ccs", "How diagnosis codes become diseases.")
+    top: int = option(80, "Predict this many of the commonest diseases.", minimum=1, maximum=5000)
+    targets: tuple[str, ...] = option((), "Predict these diseases instead, by code or name.")
+    include_repeats: bool = option(False, "Also score diseases that the patient already has.")
+    search: tuple[str, ...] = option((), "An option's values, as pdps.decay=0,5,10 or a range, pdps.decay=0..20.")
+    trials: int | None = option(None, "Let Optuna choose this many trials instead of a grid.", minimum=1)
+    inner_folds: int = option(
+        3, "Folds within the training patients, on which trials are judged.", minimum=2, maximum=20
+    )
+    seed: int = option(0, "One seed gives one result, whatever --jobs is.", minimum=0, maximum=2**32 - 1)
+    jobs: int | None = option(None, "Cores to use. Unset: all.", minimum=1, maximum=4096)
+    device: Device = option("auto", "Where torch models train.")
+    scheduler: str | None = option(None, "The address of a Dask scheduler, to spread the work over its cluster.")
+
+
+@frozen(eq=False)
+class Request:
+    """Settings with the plugins' options. `given` names the settings that the user set."""
+
+    settings: Settings
+    options: Mapping[str, Mapping[str, Any]] = field(factory=dict)
+    given: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], config: str | Path | None = None) -> "Request":
+        """`values` override the study file. A plugin's options come as "sda.layers", or as a mapping under "sda"."""
+        flat, values = _flatten(_read_study_file(Path(config)) if config else {}), _flatten(values)
+        for rivals in (("rep", "pred"), ("pipelines",)), (("top",), ("targets",)):
+            for winners, losers in (rivals, rivals[::-1]):
+                if any(name in values for name in winners):
+                    flat = {name: value for name, value in flat.items() if name not in losers}
+        flat |= values
+        options: dict[str, dict[str, Any]] = {}
+        for key in [key for key in flat if "." in key]:
+            plugin, _, name = key.partition(".")
+            options.setdefault(plugin, {})[name] = flat.pop(key)
+        for name in ("pipelines", "search"):  # Their commas are their own.
+            if isinstance(flat.get(name), str):
+                flat[name] = [flat[name]]
+        request = cls(configure(Settings, flat, "--"), options, frozenset(flat))
+        for plugin in options:
+            request.plugin(plugin)
+        for role, chosen in (("source", request.settings.source), ("evaluator", request.settings.eval)):
+            if chosen is not None:
+                request.plugin(chosen, role)
+        return request
+
+    def plugin(self, name: str, role: str | None = None, overrides: Mapping[str, Any] | None = None) -> Any:
+        """The named plugin with its options set."""
+        values = {**self.options.get(name, {}), **_flatten(overrides or {})}
+        return configure(catalogue().find(name, role).target, values, f"--{name}.")
+
+    def but(self, options: Mapping[str, Any] | None = None, **settings: Any) -> "Request":
+        """With these settings changed, and these options, named like "sda.layers"."""
+        merged = {plugin: dict(values) for plugin, values in self.options.items()}
+        for key, value in (options or {}).items():
+            plugin, _, name = key.partition(".")
+            merged.setdefault(plugin, {})[name] = value
+        return evolve(self, settings=evolve(self.settings, **settings), options=merged)
+
+    def outcome(self, *, extras: bool) -> Outcome:
+        chosen = self.settings
+        return Outcome(
+            grouping=chosen.grouping,
+            top=chosen.top,
+            targets=chosen.targets,
+            include_repeats=chosen.include_repeats,
+            extras=extras,
+        )
+
+    def study_file(self, plugins: Iterable[str]) -> dict[str, Any]:
+        """Every setting, and every option of these plugins, without any password."""
+        from ehrflow_core.tables import redact
+
+        left_out = MACHINE if self.settings.search else (*MACHINE, *SEARCH)
+        content = {name: value for name, value in resolved(self.settings).items() if name not in left_out}
+        if data := self.settings.data:
+            content["data"] = str(Path(data).absolute()) if _is_path(data) else redact(data)
+        content = {name: value for name, value in content.items() if value not in ("none", [])}
+        return content | {name: resolved(self.plugin(name)) for name in plugins}
+
+
+def _is_path(location: str) -> bool:
+    return "://" not in location and ("=" not in location or Path(location).exists())
+
+
+def _flatten(values: Mapping[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        entries = (
+            {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, Mapping) else {key: value}
+        )
+        for name, item in entries.items():
+            plugin, dot, rest = name.partition(".")
+            installed = dot and plugin in catalogue().plugins  # Its name may have an underscore of its own.
+            flat[(plugin if installed else spelling(plugin)) + dot + spelling(rest)] = item
+    return flat
+
+
+def _read_study_file(path: Path) -> dict[str, Any]:
+    """Its relative paths are taken from its own folder."""
+    try:
+        content = _flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise OptionError(f"Cannot read the study file {path}: {error.strerror}. Check --config.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise OptionError(f"The study file {path} is not UTF-8 TOML: {error}. Mend it and run again.") from None
+    for key, value in content.items():
+        plugin, _, name = key.rpartition(".")
+        owner = catalogue().find(plugin).target if plugin else Settings
+        found = find_option(owner, name, f"in {path}: {plugin}." if plugin else f"in {path}: ")
+        names_path = Path in members(found.type) or (key == "data" and _is_path(str(value)))
+        if names_path and isinstance(value, str) and value != "none":
+            content[key] = str(path.parent / Path(value).expanduser())
+    return content
+
+
+SETTINGS = options_of(Settings)

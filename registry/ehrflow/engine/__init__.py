@@ -1,0 +1,1 @@
+"""Loading records, and fitting and applying one pipeline in one fold."""

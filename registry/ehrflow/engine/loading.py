@@ -1,0 +1,131 @@
+"""From a request to records: the source, the simulated default, normalised descriptors, and notes."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+import polars as pl
+
+from ehrflow.config.discovery import catalogue, suggest
+from ehrflow.config.settings import Request
+from ehrflow_core import Context, DataError, OptionError, ReadsNotes, Records, Simulates, Tally, Timelines
+from ehrflow_core.codes import apply_code_map, name_codes, normalise_drugs
+
+SYNTHETIC = "This is synthetic data. Results on it are no evidence for any method."
+# What the Python API takes in place of a path: tables by name, or records that are loaded already.
+InMemory = Records | Mapping[str, Any] | None
+
+
+def with_source(request: Request, data: InMemory) -> Request:
+    """The request with its source settled, where the user left it to the default."""
+    if request.settings.source or isinstance(data, Records):
+        return request
+    if request.settings.data:
+        sources = (plugin.name for plugin in catalogue().of_role("source"))
+        raise OptionError(f"--data needs --source, to say how it is laid out. {suggest('', sources)}")
+    return request.but(source="mimic" if data is None else "warehouse")
+
+
+@contextmanager
+def opened(request: Request, data: InMemory, context: Context) -> Iterator[Records]:
+    """The records. Their notes can be read until the block ends."""
+    settings = request.settings
+    if isinstance(data, Records):
+        yield _normalised(data, request) if settings.code_map else data
+        return
+    name = str(with_source(request, data).settings.source)
+    source = request.plugin(name, "source")
+    load = source.load
+    if (location := settings.data if data is None else data) is not None:
+        with context.progress.task("Reading the records"):
+            records = _normalised(load(location, context), request)
+        yield records
+        return
+    if not isinstance(source, Simulates):
+        raise OptionError(f"--source {name} has no simulated hospital. Name your records with --data.")
+    with tempfile.TemporaryDirectory(prefix="ehrflow-synthetic-") as folder:
+        with context.progress.task("Simulating a synthetic hospital"):
+            source.simulate(hospital := Path(folder) / "hospital", context)
+            records = load(str(hospital), context)
+        yield attrs.evolve(_normalised(records, request), synthetic=True)
+
+
+def _normalised(records: Records, request: Request) -> Records:
+    codes = records.codes
+    if request.settings.code_map:
+        codes = apply_code_map(codes, request.settings.code_map)
+    if not request.settings.keep_drug_spellings:
+        codes = normalise_drugs(codes)
+    codes = name_codes(codes)
+    identity = ["kind", "system", "code"]
+    if codes.select(identity).equals(records.codes.select(identity)):
+        return attrs.evolve(records, codes=codes)
+    return records.recode(codes)
+
+
+def timelines_for(records: Records, plugins: Iterable[object], context: Context) -> tuple[Timelines, tuple[Tally, ...]]:
+    """Timelines with the notes that these plugins need, each reader run once; and the notes passed over."""
+    timelines, passed_over = Timelines.of(records), Counter[tuple[Any, ...]]()
+    readers = [plugin.note_reader() for plugin in plugins if isinstance(plugin, ReadsNotes)]
+    for key, reader in {reader.key: reader for reader in readers}.items():
+        passed_over.clear()
+        timelines = timelines.with_notes(key, *reader.read(read_notes(records, passed_over), context))
+    return timelines, tallies(passed_over)
+
+
+def read_notes(records: Records, passed_over: Counter[tuple[Any, ...]]) -> Iterator[pl.DataFrame]:
+    """Each batch of notes, adding what the source left out to `passed_over`."""
+    for batch in records.notes() if records.notes else ():
+        for tally in batch.tally:
+            passed_over[tally.table, tally.action, tally.reason] += tally.rows
+        yield batch.notes
+
+
+def tallies(counted: Counter[tuple[Any, ...]]) -> tuple[Tally, ...]:
+    return tuple(Tally(table, action, reason, rows) for (table, action, reason), rows in counted.items())
+
+
+def events_by_code(records: Records) -> pl.Series:
+    """How many events each row of `codes` has."""
+    counts = np.zeros(len(records.codes), dtype=np.int64)
+    for block in records.events.select("code").iter_slices(4_000_000):  # bincount copies its input as 64-bit
+        counts += np.bincount(block["code"].to_numpy(), minlength=len(counts))
+    return pl.Series("events", counts)
+
+
+def summarise(records: Records, more: Iterable[Tally] = ()) -> dict[str, Any]:
+    """The "data" object of results.json."""
+    if records.patients.is_empty():
+        raise DataError("The data has no patients. Check --data.")
+    by_kind = records.codes.with_columns(events_by_code(records)).group_by("kind").agg(pl.sum("events"))
+    return {
+        "patients": len(records.patients),
+        "encounters": len(records.encounters),
+        "events": len(records.events),
+        "events_by_kind": dict(by_kind.filter(pl.col("events") > 0).sort("kind").rows()),
+        "patients_with_two_encounters": int((records.encounters["patient"].unique_counts() > 1).sum()),
+        "codes": len(records.codes),
+        "shared_calendar": records.shared_calendar,
+        "synthetic": records.synthetic,
+        "rules_applied": [attrs.asdict(tally) for tally in (*records.tally, *more) if tally.rows],
+    }
+
+
+def ungrouped(records: Records, groups: pl.DataFrame) -> Tally:
+    """The diagnoses that are in no disease, and so are features but never labels."""
+    lost = (records.codes["kind"] == "diagnosis") & groups["disease"].is_null()
+    rows = int(events_by_code(records).filter(lost).sum()) if lost.any() else 0
+    return Tally("diagnoses", "kept", "the code has no disease group, so it is a feature but never a label", rows)
+
+
+def inspect_records(records: Records, context: Context) -> dict[str, Any]:
+    """`summarise`, with the notes counted too."""
+    passed_over = Counter[tuple[Any, ...]]()
+    with context.progress.task("Counting the notes"):
+        notes = sum(len(batch) for batch in read_notes(records, passed_over))
+    return summarise(records, tallies(passed_over)) | {"notes": notes}

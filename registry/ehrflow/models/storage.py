@@ -1,0 +1,98 @@
+"""A model's folder: model.json, arrays.npz and a model card."""
+
+import hashlib
+import json
+import zipfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ehrflow.config.discovery import catalogue
+from ehrflow.engine.fitted import FittedPipeline, FittedStep
+from ehrflow.engine.state import Arrays, fitted_class, pack, unpack
+from ehrflow.models.card import model_card
+from ehrflow.models.model import Trained
+from ehrflow_core import ModelError
+from ehrflow_core.metrics import Calibration
+from ehrflow_core.outputs import new_folder
+
+FORMAT = 1
+FILES = ("model.json", "arrays.npz", "card.md")
+
+
+def save_model(model: Trained, path: Path, *, overwrite: bool) -> None:
+    arrays: Arrays = {}
+    steps = list(dict.fromkeys(model.pipeline.predictor.walk()))
+    content = {
+        "format": FORMAT,
+        "ehrflow": version("ehrflow"),
+        "settings": model.study_file,
+        "plugins": model.plugins,
+        "training": model.training,
+        "card_notes": model.card_notes,
+        "diseases": model.diseases.to_dict(as_series=False),
+        "known_codes": model.known_codes,
+        # Each step after those that feed it; the last is the predictor.
+        "steps": [
+            {"plugin": step.name, "inputs": list(map(steps.index, step.inputs)), "state": pack(step.fitted, arrays)[0]}
+            for step in steps
+        ],
+        "calibration": pack(model.pipeline.calibration, arrays)[0],
+    }
+    with new_folder(path, overwrite=overwrite, owned=FILES) as folder:
+        np.savez(folder / "arrays.npz", **arrays)
+        content["sha256"] = _digest(content, folder)
+        (folder / "model.json").write_text(json.dumps(content, indent=1), encoding="utf-8")
+        (folder / "card.md").write_text(model_card(model), encoding="utf-8")
+        load_model(folder)  # Better to learn now that a plugin's state does not come back.
+
+
+def _digest(content: dict[str, Any], folder: Path) -> str:
+    with (folder / "arrays.npz").open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    digest.update(json.dumps(content, sort_keys=True).encode())
+    return digest.hexdigest()
+
+
+def load_model(path: Path) -> Trained:
+    if not (path / "model.json").is_file():
+        raise ModelError(f"{path} is not a model: it has no model.json. Name the folder that `ehrflow fit` wrote.")
+    try:
+        content = json.loads((path / "model.json").read_bytes())
+        if content["format"] > FORMAT:
+            raise ModelError(
+                f"{path} has model format {content['format']}, and this ehrflow reads up to {FORMAT}. Upgrade ehrflow."
+            )
+        plugins = [_installed(step["plugin"], content["plugins"], path) for step in content["steps"]]
+        if content.pop("sha256") != _digest(content, path):
+            raise ValueError("its checksum does not match")
+        with np.load(path / "arrays.npz", allow_pickle=False) as archive:
+            arrays = dict(archive)
+        steps: list[FittedStep] = []
+        for step, plugin in zip(content["steps"], plugins, strict=True):
+            fitted = unpack(step["state"], arrays, fitted_class(plugin))
+            steps.append(FittedStep(step["plugin"], fitted, tuple(steps[number] for number in step["inputs"])))
+        return Trained(
+            pipeline=FittedPipeline(steps[-1], unpack(content["calibration"], arrays, Calibration)),
+            study_file=content["settings"],
+            plugins=content["plugins"],
+            diseases=pl.DataFrame(content["diseases"]),
+            known_codes=tuple(content["known_codes"]),
+            training=content["training"],
+            card_notes=tuple(content["card_notes"]),
+        )
+    except (ValueError, LookupError, TypeError, EOFError, FileNotFoundError, zipfile.BadZipFile) as error:
+        raise ModelError(f"The model in {path} is damaged ({error}). Copy it again, or fit it again.") from None
+
+
+def _installed(name: str, versions: dict[str, str], path: Path) -> Any:
+    plugins = catalogue()
+    if name not in plugins.plugins:
+        raise ModelError(
+            plugins.failures.get(name, "")
+            + f"The model in {path} needs the plugin {name}, from {versions.get(name)}. Install that package."
+        )
+    return plugins.plugins[name].target

@@ -1,0 +1,1 @@
+"""`run`, `compare` and `tune`: all the folds, and their results."""

@@ -1,0 +1,83 @@
+"""The finished folds of a study that is still running, kept in its own --out folder for --resume."""
+
+import hashlib
+import json
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from attrs import frozen
+
+from ehrflow.engine.fitting import Material
+from ehrflow.engine.state import pack, unpack
+from ehrflow_core import OptionError
+from ehrflow_core.outputs import new_file
+
+CHECKPOINTS = ".unfinished"
+_REMEDY = "Start afresh with --overwrite in place of --resume."
+
+
+def fingerprint(material: Material, patient_ids: pl.Series) -> str:
+    """A digest of all the data that a result depends on."""
+    timelines, study = material.timelines, material.study
+    tracks = [timelines.events, *timelines.notes.values()]
+    frames = [patient_ids.to_frame(), timelines.patients, timelines.stays, study.cases, study.diseases]
+    digest = hashlib.sha256()
+    for frame in frames + [table for track in tracks for table in (track.rows, track.codes)]:
+        for block in frame.iter_slices(1_000_000):
+            digest.update(block.hash_rows().to_numpy().tobytes())
+    for array in (study.labels, study.eligible, study.patient_folds):
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+@frozen
+class Checkpoints:
+    """Each fold is one file, which appears whole and carries the settings and data that it came from."""
+
+    out: Path
+    settings: dict[str, Any]
+    data: str
+
+    def _path(self, fold: int) -> Path:
+        return self.out / CHECKPOINTS / f"fold-{fold}.npz"
+
+    def clear(self) -> None:
+        shutil.rmtree(self.out / CHECKPOINTS, ignore_errors=True)
+
+    def write(self, fold: int, value: Any, notices: tuple[str, ...]) -> None:
+        for folder in (self.out, self.out / CHECKPOINTS):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        content, arrays = pack(value)
+        header = json.dumps({"settings": self.settings, "data": self.data, "notices": notices, "content": content})
+        with new_file(self._path(fold)) as draft:
+            np.savez(draft, header=np.frombuffer(header.encode(), np.uint8), **arrays)
+
+    def read(self, fold: int, kind: Any) -> tuple[Any, list[str]] | None:
+        """The fold and its notices, or None if it did not finish."""
+        if not (path := self._path(fold)).exists():
+            return None
+        try:
+            with path.open("rb") as file:
+                arrays = dict(np.load(file, allow_pickle=False))
+            header = json.loads(arrays["header"].tobytes())
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            raise OptionError(f"Cannot resume: {path} is damaged. Delete it, and that fold is run again.") from None
+        if changed := _changed(header["settings"], json.loads(json.dumps(self.settings))):
+            raise OptionError(f"Cannot resume {self.out}: the settings have changed ({', '.join(changed)}). {_REMEDY}")
+        if header["data"] != self.data:
+            raise OptionError(f"Cannot resume {self.out}: the data has changed since the study stopped. {_REMEDY}")
+        return unpack(header["content"], arrays, kind), header["notices"]
+
+
+def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    names = []
+    for name in sorted(before.keys() | now.keys()):
+        if isinstance(before.get(name), dict) and isinstance(now.get(name), dict):
+            names += [f"{name}.{option}" for option in _changed(before[name], now[name])]
+        elif before.get(name) != now.get(name):
+            names.append(name)
+    return names

@@ -1,0 +1,219 @@
+"""A finished study: its frames for Python, and its folder for `--out`."""
+
+import json
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+import polars as pl
+import tomli_w
+
+from ehrflow.engine.folds import Insight
+from ehrflow.engine.loading import SYNTHETIC
+from ehrflow.studies.checkpoints import CHECKPOINTS
+from ehrflow.studies.comparison import Difference, best_of
+from ehrflow_core import Results, Scores, Study
+from ehrflow_core.outputs import check_folder, new_folder, write_table
+
+FORMAT = 1
+FILES = ("study.toml", "results.json", "predictions.parquet", "report.html", "trials.csv", "search.toml", CHECKPOINTS)
+_CASES_A_BATCH = 20_000
+_FEW_PATIENTS = 500
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Run:
+    """One pipeline's part of a study."""
+
+    rep: str
+    pred: str
+    floor: bool = False  # age and sex alone, added to every comparison
+    scores: Scores
+    results: Results
+    seconds: tuple[float, float]  # wall time of representing and of predicting
+    insight: Insight
+    difference: Difference | None = None  # from the best pipeline, where there are several
+
+    @property
+    def name(self) -> str:
+        return f"{self.rep}/{self.pred}"
+
+    def as_json(self) -> dict[str, Any]:
+        results = attrs.asdict(self.results, filter=lambda field, _: field.name != "resampled_auc")
+        return {
+            "rep": self.rep,
+            "pred": self.pred,
+            "floor": self.floor,
+            **results,
+            "difference_from_best": self.difference and attrs.asdict(self.difference),
+            "seconds": dict(zip(("represent", "predict"), self.seconds, strict=True)),
+        }
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Tuning:
+    trials: pl.DataFrame  # fold ("all" for the search on every patient), the options, inner_auc, chosen
+    best: dict[str, Any]  # by option, such as "pdps.decay"
+    best_study_file: dict[str, Any]
+
+
+@attrs.frozen(eq=False, kw_only=True, repr=False)
+class StudyResult:
+    """What `run`, `compare`, `tune` and `validate` give."""
+
+    command: str
+    study_file: dict[str, Any]  # every setting and option
+    data: dict[str, Any]
+    study: Study
+    patient_ids: pl.Series
+    runs: tuple[Run, ...]
+    notices: tuple[str, ...]
+    plugins: dict[str, str]  # the distribution and version of each one used
+    tuning: Tuning | None = None
+    coverage: dict[str, Any] | None = None  # how much of the data a validated model knew
+
+    @property
+    def best(self) -> Run:
+        """The run with the highest mean AUC."""
+        return self.runs[best_of([run.results for run in self.runs])]
+
+    @property
+    def cohort(self) -> dict[str, Any]:
+        cases = self.study.cases[self.study.scored]
+        return {
+            "cases": len(cases),
+            "patients": cases["patient"].n_unique(),
+            "diseases": len(self.study.diseases),
+            "folds": self.study.folds,
+            "attrition": [attrs.asdict(step) for step in self.study.attrition],
+        }
+
+    @property
+    def caveats(self) -> list[str]:
+        """What must be read along with any figure of this study."""
+        caveats = [SYNTHETIC] if self.data["synthetic"] else []
+        if self.cohort["patients"] < _FEW_PATIENTS:
+            caveats.append(
+                f"{self.data['patients']:,} patients prove little: those who can be scored are too few to judge "
+                "accuracy. Take this as a check that the pipeline runs."
+            )
+        return caveats
+
+    @property
+    def summary(self) -> pl.DataFrame:
+        """One row for each pipeline."""
+        return self._frame(
+            lambda run: [
+                attrs.asdict(run.results.macro)
+                | {
+                    f"difference_{name}": value
+                    for name, value in (attrs.asdict(run.difference) if run.difference else {}).items()
+                }
+            ]
+        )
+
+    @property
+    def by_disease(self) -> pl.DataFrame:
+        """One row for each pipeline and disease."""
+        frame = self._frame(lambda run: map(attrs.asdict, run.results.by_disease))
+        first = ["rep", "pred", "disease", "name", "cases", "positives"]
+        return frame.select(*first, pl.exclude(first))
+
+    @property
+    def subgroups(self) -> pl.DataFrame:
+        return self._frame(lambda run: map(attrs.asdict, run.results.subgroups))
+
+    @property
+    def by_patient(self) -> pl.DataFrame:
+        """Precision among each patient's highest risks; only under `split-point`."""
+        return self._frame(lambda run: map(attrs.asdict, run.results.by_patient))
+
+    @property
+    def top_events(self) -> pl.DataFrame:
+        return self._frame(lambda run: map(attrs.asdict, run.insight.top_events))
+
+    @property
+    def trials(self) -> pl.DataFrame:
+        """What `tune` tried."""
+        return self.tuning.trials if self.tuning else pl.DataFrame()
+
+    @property
+    def predictions(self) -> pl.DataFrame:
+        """One row for each pipeline and scored pair of case and disease."""
+        return pl.concat(self._prediction_batches())
+
+    def _frame(self, rows_of: Any) -> pl.DataFrame:
+        rows = [{"rep": run.rep, "pred": run.pred, **row} for run in self.runs for row in rows_of(run)]
+        return pl.DataFrame(rows, infer_schema_length=None)
+
+    def _prediction_batches(self) -> Iterator[pl.DataFrame]:
+        study, scored = self.study, self.study.scored
+        for run in self.runs:
+            for start in range(0, len(scored), _CASES_A_BATCH):
+                places, diseases = np.nonzero(study.eligible[scored[start : start + _CASES_A_BATCH]])
+                rows = scored[start + places]
+                yield study.cases.select("patient", "cutoff")[rows].select(
+                    rep=pl.lit(run.rep),
+                    pred=pl.lit(run.pred),
+                    fold=study.case_folds[rows],
+                    patient_id=pl.lit(self.patient_ids).gather(pl.col("patient")),
+                    cutoff="cutoff",
+                    disease=study.diseases["disease"].gather(diseases),
+                    score=run.scores.risks[start + places, diseases],
+                    label=study.labels[rows, diseases].astype(np.int8),
+                )
+
+    def as_json(self) -> dict[str, Any]:
+        """The content of results.json."""
+        content = {
+            "format": FORMAT,
+            "ehrflow": version("ehrflow"),
+            "command": self.command,
+            "data": self.data,
+            "cohort": self.cohort,
+            "runs": [run.as_json() for run in self.runs],
+            "notices": [*self.caveats, *self.notices],
+            "plugins": self.plugins,
+        }
+        if self.tuning:
+            content["tuning"] = {"best": self.tuning.best, "trials": self.tuning.trials.to_dicts()}
+        return content | ({"coverage": self.coverage} if self.coverage else {})
+
+    def report(self) -> str:
+        """The report, as one page of HTML."""
+        from ehrflow.report import render
+
+        return render(self)
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write the folder that `--out` would."""
+        path, synthetic = Path(path), self.data["synthetic"]
+        check_folder(path, overwrite=overwrite, owned=FILES)
+        study_files = {"study.toml": self.study_file}
+        with new_folder(path, overwrite=overwrite, owned=FILES) as folder:
+            if self.tuning:
+                study_files = {"study.toml": self.tuning.best_study_file, "search.toml": self.study_file}
+                write_table([self.tuning.trials], folder / "trials.csv", overwrite=False)
+            for name, content in study_files.items():
+                heading = f"# {SYNTHETIC}\n" if synthetic else ""
+                (folder / name).write_text(heading + tomli_w.dumps(content), encoding="utf-8")
+            (folder / "results.json").write_text(
+                json.dumps(self.as_json(), indent=1, allow_nan=False), encoding="utf-8"
+            )
+            marks = {"data": SYNTHETIC} if synthetic else None
+            write_table(self._prediction_batches(), folder / "predictions.parquet", overwrite=False, metadata=marks)
+            (folder / "report.html").write_text(self.report(), encoding="utf-8")
+
+    def __repr__(self) -> str:
+        from ehrflow.cli.terminal import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        import html
+
+        page = html.escape(self.report())
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:720px;border:0"></iframe>'
