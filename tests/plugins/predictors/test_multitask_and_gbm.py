@@ -219,7 +219,7 @@ def test_gbm_predicts_as_its_boosters_do_and_travels_to_a_cluster():
     # Without the first fold there is one class, so a single booster is left and it scores the second fold.
     folds = np.where(~labels.values[:, 0] & (np.arange(600) < 200), 1, 0)
     grown = boost(bins, labels, folds, 10, (0, 0.0, 0))
-    margins = grown.forest.mean(grown.questions.answers(matrix), 600)
+    margins = grown.forest.mean(grown.splits.goes_right(matrix), 600)
     assert 1 / (1 + np.exp(-margins[folds == 1])) == pytest.approx(grown.held_out[folds == 1], abs=1e-5)
     again = boost(pickle.loads(pickle.dumps(bins)), labels, folds, 10, (0, 0.0, 0))
     assert np.array_equal(again.held_out, grown.held_out, equal_nan=True)

@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeRegressor
 from ehrflow_core import Context, Features, Labels, ModelError
 from ehrflow_plugins.predictors.trees.forests import Forest, Forests
 from ehrflow_plugins.predictors.trees.rf import RandomForest
-from ehrflow_plugins.predictors.trees.splits import Questions
+from ehrflow_plugins.predictors.trees.splits import Splits
 
 
 def features_of(matrix):
@@ -42,15 +42,15 @@ def study(rows, seed=0):
 def test_scores_equal_a_walk_down_each_tree(seed, rows, steps, is_sparse):
     rng = np.random.default_rng(seed)
     matrix = rng.integers(-2, 3, (rows, 3)).astype(np.float32)
-    questions = Questions(rng.integers(3, size=9), rng.integers(-2, 3, 9).astype(np.float32))
+    splits = Splits(rng.integers(3, size=9), rng.integers(-2, 3, 9).astype(np.float32))
     split = rng.integers(np.arange(2, steps + 2)[:, None], size=(steps, 3))
     forest = Forest(split, rng.integers(9, size=(steps, 3)), rng.random((steps + 1, 3), np.float32))
     leaves = np.zeros((rows, 3), int)
     for step, asked in enumerate(forest.asked):
-        leaves[(leaves == split[step]) & (matrix[:, questions.columns[asked]] > questions.thresholds[asked])] = step + 1
+        leaves[(leaves == split[step]) & (matrix[:, splits.columns[asked]] > splits.thresholds[asked])] = step + 1
     votes, given_matrix = forest.values[leaves, np.arange(3)], sparse.csr_array(matrix) if is_sparse else matrix
-    np.testing.assert_allclose(Forests.compact(questions, [forest]).means(given_matrix)[:, 0], votes.mean(1), rtol=1e-5)
-    some = forest.mean(questions.answers(given_matrix), rows, np.repeat([[True], [False], [True]], rows, axis=1))
+    np.testing.assert_allclose(Forests.compact(splits, [forest]).means(given_matrix)[:, 0], votes.mean(1), rtol=1e-5)
+    some = forest.mean(splits.goes_right(given_matrix), rows, np.repeat([[True], [False], [True]], rows, axis=1))
     np.testing.assert_allclose(some, votes[:, [0, 2]].mean(axis=1), rtol=1e-5)
 
 
@@ -122,13 +122,13 @@ def test_diseases_with_one_class_or_one_positive_get_finite_risks(matrix):
 def test_damaged_trees_are_refused():
     matrix, values = study(300)
     forests = RandomForest(trees=2).fit(features_of(matrix), labels_of(values), Context()).forests
-    forest, questions = forests.forests[0], forests.questions
+    forest, splits = forests.forests[0], forests.questions
     for damage in (
         lambda: evolve(forest, split=forest.split + 2),
         lambda: evolve(forest, asked=-forest.asked - 1),
         lambda: evolve(forest, values=forest.values[1:]),
-        lambda: evolve(questions, columns=questions.columns - 20),
-        lambda: evolve(forests, questions=questions.take(np.arange(1))),
+        lambda: evolve(splits, columns=splits.columns - 20),
+        lambda: evolve(forests, questions=splits.take(np.arange(1))),
         lambda: forests.means(matrix[:, :1]),
     ):
         with pytest.raises(ModelError):

@@ -9,7 +9,7 @@ from attrs import frozen
 
 from ehrflow_core import Floats, Ints, Labels, Matrix
 from ehrflow_plugins.predictors.trees.forests import Forest
-from ehrflow_plugins.predictors.trees.splits import Questions
+from ehrflow_plugins.predictors.trees.splits import Splits
 
 _ROUNDS_A_CHECK = 10
 _PATIENCE = 2  # checks
@@ -42,7 +42,7 @@ class Bins:
 class Boosted:
     """One disease's trees, whose mean is what they add to its log-odds."""
 
-    questions: Questions
+    splits: Splits
     forest: Forest
     held_out: Floats
 
@@ -97,7 +97,7 @@ def _loss_and_scores(scores: Floats, rows: Ints) -> Any:
     return metric
 
 
-def _read_trees(texts: list[str]) -> tuple[Questions, Forest]:
+def _read_trees(texts: list[str]) -> tuple[Splits, Forest]:
     """LightGBM numbers its leaves as `Forest` does: at each split the left child keeps the number."""
     trees = [
         {name: numbers.split() for name, _, numbers in (line.partition("=") for line in block.splitlines())}
@@ -112,8 +112,8 @@ def _read_trees(texts: list[str]) -> tuple[Questions, Forest]:
         left = list(map(int, tree["left_child"]))
         for step in reversed(range(len(left))):
             split[step, place] = ~left[step] if left[step] < 0 else split[left[step], place]
-            question = int(tree["split_feature"][step]), float(tree["threshold"][step])
-            asked[step, place] = numbers.setdefault(question, len(numbers))
+            rule = int(tree["split_feature"][step]), float(tree["threshold"][step])
+            asked[step, place] = numbers.setdefault(rule, len(numbers))
         values[: len(left) + 1, place] = np.array(tree["leaf_value"], np.float32) * (count / len(texts))
     columns, thresholds = np.array(list(numbers)).reshape(-1, 2).T
-    return Questions(columns.astype(np.int32), thresholds.astype(np.float32)), Forest(split, asked, values)
+    return Splits(columns.astype(np.int32), thresholds.astype(np.float32)), Forest(split, asked, values)

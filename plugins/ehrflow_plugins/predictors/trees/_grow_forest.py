@@ -1,6 +1,6 @@
 """Growing all the trees of one disease together, on sets of cases held as bits.
 
-The cases that a question sends right are one AND away, and counting them is one instruction a word. Nothing is
+The cases that a split sends right are one AND away, and counting them is one instruction a word. Nothing is
 sorted, and every array operation serves all the trees.
 """
 
@@ -9,10 +9,10 @@ from attrs import frozen
 
 from ehrflow_core import Bools, Floats, Ints, Matrix
 from ehrflow_plugins.predictors.trees.forests import Forest, blocks_of
-from ehrflow_plugins.predictors.trees.splits import WORD, Bits, Questions, pack, words_for
+from ehrflow_plugins.predictors.trees.splits import WORD, Bits, Splits, pack, words_for
 
 _POOLED_SAMPLES = 16  # A class offers the trees this many times the cases that one tree draws.
-_POOLED_ANSWERS = 1 << 29  # bits, for each class
+_POOLED_SIDES = 1 << 29  # bits, for each class
 _FEWEST_HANDS = 64
 _TINY = 1e-9
 
@@ -30,7 +30,7 @@ class Growth:
 
 def grow_forest(
     matrix: Matrix,
-    questions: Questions,
+    splits: Splits,
     classes: tuple[Ints, Ints],
     bags: Bools,
     growth: Growth,
@@ -42,11 +42,11 @@ def grow_forest(
     learn from. A bag that lacks either class grows no tree.
     """
     drawn = min(*map(len, classes), growth.max_cases)
-    if not drawn or not len(questions):
+    if not drawn or not len(splits):
         nothing = np.zeros((0, 0), np.int32)
         return Forest(nothing, nothing, np.zeros((1, 0), np.float32)), np.zeros(0, np.intp)
     words = words_for(drawn)
-    pooled = WORD * max(words, min(_POOLED_SAMPLES * words, _POOLED_ANSWERS // (WORD * len(questions))))
+    pooled = WORD * max(words, min(_POOLED_SAMPLES * words, _POOLED_SIDES // (WORD * len(splits))))
     pools = [rng.choice(rows, min(len(rows), pooled), replace=False) for rows in classes]
     sizes = [words_for(len(pool)) for pool in pools]
     # The pools are shuffled, so random words are random cases. The axes are class, word and tree.
@@ -54,29 +54,29 @@ def grow_forest(
     taken[1] += sizes[0]
     roots = np.hstack([pack(bags[:, pool]) for pool in pools])[np.arange(len(bags)), taken]
     grown = np.flatnonzero(roots.any(axis=1).all(axis=0))
-    hands = _deal(len(questions), growth.candidates, rng)
-    answers = np.empty((sum(sizes), *hands.shape), np.uint64)
+    hands = _deal(len(splits), growth.candidates, rng)
+    sides = np.empty((sum(sizes), *hands.shape), np.uint64)
     filled = 0
     for rows in (pool[block] for pool in pools for block in blocks_of(len(pool))):
-        found = questions.answers(matrix[rows]).T
-        found.take(hands, axis=1, out=answers[filled : (filled := filled + len(found))], mode="clip")
+        found = splits.goes_right(matrix[rows]).T
+        found.take(hands, axis=1, out=sides[filled : (filled := filled + len(found))], mode="clip")
     leaves = growth.leaves or round(1 + 1.25 * np.sqrt(drawn))
-    return _grow(roots[..., grown], taken[..., grown], answers, hands, leaves, growth, rng), grown
+    return _grow(roots[..., grown], taken[..., grown], sides, hands, leaves, growth, rng), grown
 
 
-def _deal(questions: int, size: int, rng: np.random.Generator) -> Ints:
-    """Random sets of questions, covering them all. A split weighs one set, whose answers lie together in memory."""
-    hands = max(_FEWEST_HANDS, -(-questions // size))
-    decks = np.tile(np.arange(questions, dtype=np.int32), (-(-hands * size // questions), 1))
+def _deal(splits: int, size: int, rng: np.random.Generator) -> Ints:
+    """Random sets of splits, covering them all. A node weighs one set, whose sides lie together in memory."""
+    hands = max(_FEWEST_HANDS, -(-splits // size))
+    decks = np.tile(np.arange(splits, dtype=np.int32), (-(-hands * size // splits), 1))
     return rng.permuted(decks, axis=1).ravel()[: hands * size].reshape(hands, size)
 
 
 def _grow(
-    roots: Bits, taken: Ints, answers: Bits, hands: Ints, leaves: int, growth: Growth, rng: np.random.Generator
+    roots: Bits, taken: Ints, sides: Bits, hands: Ints, leaves: int, growth: Growth, rng: np.random.Generator
 ) -> Forest:
-    """Split each tree's most impure leaf by the best question of a random hand, until there are enough leaves."""
+    """Split each tree's most impure leaf by the best split of a random hand, until there are enough leaves."""
     trees = np.arange(roots.shape[-1])
-    answers, taken = answers.reshape(-1, hands.shape[1]), taken * len(hands)
+    sides, taken = sides.reshape(-1, hands.shape[1]), taken * len(hands)
     members = np.zeros((*roots.shape, leaves), np.uint64)
     members[..., 0] = roots
     counts = np.zeros((2, len(trees), leaves), np.float32)
@@ -90,14 +90,14 @@ def _grow(
     for step in range(leaves - 1):
         leaf, hand = priority.argmax(axis=1), rng.integers(len(hands), size=len(trees))
         held, size = members[..., trees, leaf], counts[:, trees, leaf, None]
-        moving = answers.take(taken + hand, axis=0)
+        moving = sides.take(taken + hand, axis=0)
         moving &= held[..., None]
         yes = _count(moving)
         gain = _gain(yes, size, weights, growth.min_leaf)
         best = gain.argmax(axis=1)
-        splits = gain[trees, best] > 0
-        moved, moved_size = moving[..., trees, best] * splits, yes[:, trees, best] * splits
-        split[step], asked[step] = np.where(splits, leaf, step + 1), hands[hand, best]
+        divides = gain[trees, best] > 0
+        moved, moved_size = moving[..., trees, best] * divides, yes[:, trees, best] * divides
+        split[step], asked[step] = np.where(divides, leaf, step + 1), hands[hand, best]
         members[..., trees, leaf], members[..., step + 1] = held ^ moved, moved
         # A leaf with no use for this hand may yet get another, but lets other leaves go first.
         patience = priority[trees, leaf] / 2
@@ -107,9 +107,9 @@ def _grow(
             positive, negative = child_size * weights[..., 0]
             weight = positive + negative + _TINY
             value = (positive + growth.shrinkage * parent_value) / (weight + growth.shrinkage)
-            values[trees, child] = np.where(splits, value, parent_value)
+            values[trees, child] = np.where(divides, value, parent_value)
             priority[trees, child] = positive * negative / weight * (child_size.sum(axis=0) >= 2 * growth.min_leaf)
-        priority[trees[~splits], leaf[~splits]] = patience[~splits]
+        priority[trees[~divides], leaf[~divides]] = patience[~divides]
     return Forest(split, asked, np.ascontiguousarray(values.T))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from ehrflow_core import Bools, Floats, Ints, Matrix, ModelError, offsets_of
-from ehrflow_plugins.predictors.trees.splits import Bits, Questions, pack, unpack
+from ehrflow_plugins.predictors.trees.splits import Bits, Splits, pack, unpack
 
 _BLOCK = 4096  # cases scored at once: the leaves of a forest then stay in the cache
 
@@ -16,8 +16,8 @@ _BLOCK = 4096  # cases scored at once: the leaves of a forest then stay in the c
 class Forest:
     """Trees with equally many leaves, some of which may be empty.
 
-    A tree starts as leaf 0. Step s puts question `asked[s]` to the cases of leaf `split[s]`, and moves those that
-    answer yes to the new leaf s + 1. A step that names that leaf itself does nothing.
+    A tree starts as leaf 0. Step s divides the cases of leaf `split[s]` by split `asked[s]`, and moves those that
+    go right to the new leaf s + 1. A step that names that leaf itself does nothing.
     """
 
     split: Ints  # (steps, trees)
@@ -34,9 +34,9 @@ class Forest:
         ):
             raise ModelError("The model's trees are damaged. Fit it again.")
 
-    def mean(self, answers: Bits, cases: int, voters: Bools | None = None) -> Floats:
+    def mean(self, sides: Bits, cases: int, voters: Bools | None = None) -> Floats:
         """Each case's mean leaf value, over all trees or its `voters` (trees, cases); NaN if it has none."""
-        leaves = self._leaves(answers, cases)
+        leaves = self._leaves(sides, cases)
         values = self.values.T
         votes: Ints | int = len(values)
         if voters is not None:
@@ -49,15 +49,15 @@ class Forest:
         with np.errstate(invalid="ignore"):
             return np.divide(total, votes, dtype=np.float32)
 
-    def _leaves(self, answers: Bits, cases: int) -> Ints:
+    def _leaves(self, sides: Bits, cases: int) -> Ints:
         """The leaf that each case reaches, (trees, cases)."""
         steps, trees = self.split.shape
-        members = np.zeros((steps + 1, trees, answers.shape[1]), np.uint64)
+        members = np.zeros((steps + 1, trees, sides.shape[1]), np.uint64)
         members[0] = pack(np.ones(cases, np.bool_))
-        every_leaf = members.reshape((steps + 1) * trees, answers.shape[1])
+        every_leaf = members.reshape((steps + 1) * trees, sides.shape[1])
         for step, parents in enumerate(self.split.astype(np.intp) * trees + np.arange(trees)):
             held = every_leaf.take(parents, axis=0)
-            moved = np.bitwise_and(held, answers.take(self.asked[step], axis=0), out=members[step + 1])
+            moved = np.bitwise_and(held, sides.take(self.asked[step], axis=0), out=members[step + 1])
             held ^= moved
             every_leaf[parents] = held
         # Folding the upper half of the leaves onto the lower gives their numbers, one binary digit at a time.
@@ -72,9 +72,9 @@ class Forest:
 
 @frozen(eq=False)
 class Forests:
-    """One forest a disease, and the questions that they share."""
+    """One forest a disease, and the splits that they share."""
 
-    questions: Questions
+    questions: Splits  # under the name that format 1 stores
     forests: tuple[Forest, ...]
 
     def __attrs_post_init__(self) -> None:
@@ -82,14 +82,14 @@ class Forests:
             raise ModelError("The model's trees are damaged. Fit it again.")
 
     @classmethod
-    def compact(cls, questions: Questions, forests: Sequence[Forest]) -> Self:
-        """Keep only the questions that some tree asks."""
-        used = np.zeros(len(questions), np.bool_)
+    def compact(cls, splits: Splits, forests: Sequence[Forest]) -> Self:
+        """Keep only the splits that some tree uses."""
+        used = np.zeros(len(splits), np.bool_)
         for forest in forests:
             used[forest.asked] = True
         numbers = np.cumsum(used, dtype=np.int32) - 1
         renumbered = tuple(evolve(forest, asked=numbers[forest.asked]) for forest in forests)
-        return cls(questions.take(np.flatnonzero(used)), renumbered)
+        return cls(splits.take(np.flatnonzero(used)), renumbered)
 
     @classmethod
     def of_single_trees(cls, trees: Sequence[tuple[Any, Floats]]) -> Self:
@@ -108,15 +108,15 @@ class Forests:
             if tree:
                 columns.append(tree.feature[nodes].astype(np.int32))
                 thresholds.append(_rounded_down(tree.threshold[nodes]))
-        return cls(Questions(np.concatenate(columns), np.concatenate(thresholds)), tuple(forests))
+        return cls(Splits(np.concatenate(columns), np.concatenate(thresholds)), tuple(forests))
 
     def means(self, matrix: Matrix) -> Floats:
         """Each forest's mean leaf value, (cases, diseases)."""
         means = np.empty((matrix.shape[0], len(self.forests)), np.float32)
         for block in blocks_of(len(means)):
-            answers = self.questions.answers(matrix[block])
+            sides = self.questions.goes_right(matrix[block])
             for disease, forest in enumerate(self.forests):
-                means[block, disease] = forest.mean(answers, block.stop - block.start)
+                means[block, disease] = forest.mean(sides, block.stop - block.start)
         return means
 
 

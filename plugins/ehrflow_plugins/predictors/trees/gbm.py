@@ -9,7 +9,7 @@ from ehrflow_core import Context, Features, Floats, Form, Labels, hookimpl, offs
 from ehrflow_plugins.predictors.linear.solver import LOGISTIC
 from ehrflow_plugins.predictors.sampling import commonest_columns, filled_rows, sample_rows
 from ehrflow_plugins.predictors.trees.forests import Forests
-from ehrflow_plugins.predictors.trees.splits import Questions
+from ehrflow_plugins.predictors.trees.splits import Splits
 
 _INNER_FOLDS = 3
 _MOST_VALUES = 30_000_000
@@ -70,15 +70,15 @@ class Gbm:
         ]
         grown = context.map("Boosting trees", boost, diseases, bins, used, folds, self.rounds)
 
-        firsts = offsets_of(np.array([len(part.questions) for part in grown])).tolist()
-        questions = Questions(
-            columns[np.concatenate([part.questions.columns for part in grown])],
-            np.concatenate([part.questions.thresholds for part in grown]),
+        firsts = offsets_of(np.array([len(part.splits) for part in grown])).tolist()
+        splits = Splits(
+            columns[np.concatenate([part.splits.columns for part in grown])],
+            np.concatenate([part.splits.thresholds for part in grown]),
         )
         forests = (evolve(part.forest, asked=part.forest.asked + at) for part, at in zip(grown, firsts, strict=False))
         scores = np.full(labels.values.shape, np.nan, np.float32)
         scores[rows] = np.stack([part.held_out for part in grown], axis=1)
-        return FittedGbm(Forests(questions, tuple(forests)), intercepts), scores
+        return FittedGbm(Forests(splits, tuple(forests)), intercepts), scores
 
     def _parameters(self, context: Context) -> dict[str, object]:
         return {

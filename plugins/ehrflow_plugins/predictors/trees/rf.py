@@ -8,7 +8,7 @@ from attrs import frozen
 from ehrflow_core import Bools, Context, Features, Floats, Form, Ints, Labels, Matrix, hookimpl, option
 from ehrflow_plugins.predictors.trees._grow_forest import Growth, grow_forest
 from ehrflow_plugins.predictors.trees.forests import Forest, Forests, blocks_of
-from ehrflow_plugins.predictors.trees.splits import Questions
+from ehrflow_plugins.predictors.trees.splits import Splits
 
 _IN_BAG = 1 - np.exp(-1)  # the share of patients that a bootstrap holds
 _SUREST_VOTE = 1 - 1e-4
@@ -59,9 +59,9 @@ class RandomForest:
         with context.progress.task("Scoring out of bag", len(labels)) as advance:
 
             def score(block: slice) -> None:
-                answers, unseen = fitted.forests.questions.answers(features.matrix[block]), ~bags[:, block]
+                sides, unseen = fitted.forests.questions.goes_right(features.matrix[block]), ~bags[:, block]
                 for disease, (forest, trees) in enumerate(zip(fitted.forests.forests, grown, strict=True)):
-                    votes[block, disease] = forest.mean(answers, unseen.shape[1], unseen[trees])
+                    votes[block, disease] = forest.mean(sides, unseen.shape[1], unseen[trees])
                 advance(unseen.shape[1])
 
             context.threads(score, blocks_of(len(labels)))
@@ -76,7 +76,7 @@ class RandomForest:
     def _fit(
         self, matrix: Matrix, labels: Labels, bags: Bools, context: Context
     ) -> tuple[FittedRandomForest, list[Ints]]:
-        questions = Questions.at_quantiles(matrix, self.bins, context.rng("rf", "thresholds"))
+        splits = Splits.at_quantiles(matrix, self.bins, context.rng("rf", "thresholds"))
         growth = Growth(
             candidates=self.candidates or max(8, round(3 * np.sqrt(matrix.shape[1]))),
             max_cases=self.max_cases,
@@ -85,20 +85,20 @@ class RandomForest:
             shrinkage=self.shrinkage,
         )
         diseases = [(column, context.draw_seed("rf", name)) for column, name in enumerate(labels.diseases)]
-        grown = context.map("Growing forests", _grow, diseases, matrix, labels, questions, bags, growth)
+        grown = context.map("Growing forests", _grow, diseases, matrix, labels, splits, bags, growth)
         positives = labels.values.sum(axis=0)
         odds = (positives + 0.5) / (labels.eligible.sum(axis=0) - positives + 0.5)
-        forests = Forests.compact(questions, [forest for forest, _ in grown])
+        forests = Forests.compact(splits, [forest for forest, _ in grown])
         return FittedRandomForest(forests, odds), [trees for _, trees in grown]
 
 
 def _grow(
-    matrix: Matrix, labels: Labels, questions: Questions, bags: Bools, growth: Growth, disease: tuple[int, int]
+    matrix: Matrix, labels: Labels, splits: Splits, bags: Bools, growth: Growth, disease: tuple[int, int]
 ) -> tuple[Forest, Ints]:
     column, seed = disease
     positive, eligible = labels.values[:, column], labels.eligible[:, column]
     classes = np.flatnonzero(eligible & positive), np.flatnonzero(eligible & ~positive)
-    return grow_forest(matrix, questions, classes, bags, growth, np.random.default_rng(seed))
+    return grow_forest(matrix, splits, classes, bags, growth, np.random.default_rng(seed))
 
 
 def _risks(votes: Floats, odds: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The questions that trees ask of a case, and their answers packed 64 cases to a machine word."""
+"""The splits of decision trees, and the side of each that cases take, packed 64 to a machine word."""
 
 from typing import Any, Self, TypeAlias
 
@@ -33,8 +33,8 @@ def unpack(bits: Bits, cases: int) -> NDArray[np.uint8]:
 
 
 @frozen(eq=False)
-class Questions:
-    """Question i is whether the value in `columns[i]` exceeds `thresholds[i]`."""
+class Splits:
+    """Split i sends right the cases whose value in `columns[i]` exceeds `thresholds[i]`."""
 
     columns: Ints
     thresholds: Floats
@@ -81,29 +81,29 @@ class Questions:
             np.concatenate([gaps["threshold"].to_numpy(), np.zeros(len(unseen))], dtype=np.float32),
         )
 
-    def take(self, questions: Ints) -> "Questions":
-        return Questions(self.columns[questions], self.thresholds[questions])
+    def take(self, splits: Ints) -> "Splits":
+        return Splits(self.columns[splits], self.thresholds[splits])
 
-    def answers(self, matrix: Matrix) -> Bits:
-        """The rows that answer yes, (questions, words). The bits past the last row mean nothing."""
+    def goes_right(self, matrix: Matrix) -> Bits:
+        """The rows that each split sends right, (splits, words). The bits past the last row mean nothing."""
         if self.columns.max(initial=-1) >= matrix.shape[1]:
             raise ModelError("The model's trees ask for features that its representer does not give. Fit it again.")
-        return self._dense_answers(matrix) if isinstance(matrix, np.ndarray) else self._sparse_answers(matrix)
+        return self._dense_sides(matrix) if isinstance(matrix, np.ndarray) else self._sparse_sides(matrix)
 
-    def _dense_answers(self, matrix: Floats) -> Bits:
+    def _dense_sides(self, matrix: Floats) -> Bits:
         rows, width = matrix.shape
         by_column = np.empty((width, rows), np.float32)
         for start in range(0, rows, 256):  # A transposition is several times faster in tiles.
             by_column[:, start : start + 256] = matrix[start : start + 256].T
-        answers = np.empty((len(self), words_for(rows)), np.uint64)
+        sides = np.empty((len(self), words_for(rows)), np.uint64)
         step = max(1, _CACHED_VALUES // max(rows, 1))
         for start in range(0, len(self), step):
             some = slice(start, start + step)
-            answers[some] = pack(by_column[self.columns[some]] > self.thresholds[some, None])
-        return answers
+            sides[some] = pack(by_column[self.columns[some]] > self.thresholds[some, None])
+        return sides
 
-    def _sparse_answers(self, matrix: Matrix) -> Bits:
-        """Start from the answer for zero, and flip the bits of the stored values that answer otherwise."""
+    def _sparse_sides(self, matrix: Matrix) -> Bits:
+        """Start from the side that zero takes, and flip the bits of the stored values that take the other."""
         from scipy import sparse
 
         asked = matrix.tocsc()[:, self.columns]
@@ -112,6 +112,6 @@ class Questions:
         flips = differs.astype(np.uint64) << (asked.indices & WORD - 1).astype(np.uint8)
         shape = len(self), words_for(matrix.shape[0])
         # Entries in one place are summed, which joins the bits of a word.
-        answers: Bits = sparse.csr_array((flips, asked.indices // WORD, asked.indptr), shape=shape).toarray()
-        answers[self.thresholds < 0] ^= ~np.uint64(0)
-        return answers
+        sides: Bits = sparse.csr_array((flips, asked.indices // WORD, asked.indptr), shape=shape).toarray()
+        sides[self.thresholds < 0] ^= ~np.uint64(0)
+        return sides
