@@ -8,6 +8,7 @@ from scipy import sparse
 
 from benchmarks.timing import Row, time_process
 from benchmarks.wide_data import COLUMNS, wide_counts
+from ehrflow.config.discovery import catalogue
 from ehrflow_core import Context, Features, one_core, usable_cores
 
 REPRESENTERS = ("pca", "ica", "kmeans", "gmm", "sda")
