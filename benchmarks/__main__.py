@@ -10,6 +10,7 @@ NAMES = (
     "metrics",
     "loading",
     "parquet_loading",
+    "assembling",
     "tagging",
     "sda",
     "forests",

@@ -47,7 +47,7 @@ def measure(scale: float = 1.0) -> list[Row]:
     rows, patients = [], round(PATIENTS * scale)
     formats: tuple[FileFormat, ...] = ("csv", "csv.gz")
     for ending in formats:
-        folder = _hospital(patients, ending)
+        folder = hospital(patients, ending)
         events, ours = time_process(sys.executable, "-c", _OURS, folder, CORES)
         read, bare = time_process(sys.executable, "-c", _DUCKDB, folder, ending, json.dumps(COLUMNS))
         work = f"Load {int(read):,} MIMIC rows from .{ending}"
@@ -56,7 +56,7 @@ def measure(scale: float = 1.0) -> list[Row]:
     return rows
 
 
-def _hospital(patients: int, ending: FileFormat) -> Path:
+def hospital(patients: int, ending: FileFormat) -> Path:
     folder = WORK / "loading" / f"{patients}-{ending}" / "2.2"  # The version folder that meds_etl looks for.
     if not (ready := folder.parent / "ready").exists():
         write_hospital(
