@@ -6,7 +6,7 @@ A bare date is known at the end of its day, 23:59:59.
 
 import datetime as dt
 from collections.abc import Callable, Iterator
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, overload
 
 import polars as pl
 from attrs import evolve, frozen
@@ -57,8 +57,14 @@ PERIODS = pl.Schema({"patient": pl.Int32(), "start": TIME, "end": TIME})
 GIVEN_LABELS = pl.Schema({"patient": pl.Int32(), "cutoff": TIME, "task": pl.String(), "label": pl.Boolean()})
 
 
-def end_of_day(day: dt.date) -> dt.datetime:
-    return dt.datetime.combine(day, dt.time(23, 59, 59))
+@overload
+def end_of_day(day: dt.date) -> dt.datetime: ...
+@overload
+def end_of_day(day: pl.Expr) -> pl.Expr: ...
+def end_of_day(day: dt.date | pl.Expr) -> dt.datetime | pl.Expr:
+    """When a bare date is known."""
+    midnight = day.dt.date().cast(TIME) if isinstance(day, pl.Expr) else dt.datetime.combine(day, dt.time())
+    return midnight + dt.timedelta(seconds=86_399)
 
 
 def code_key() -> pl.Expr:

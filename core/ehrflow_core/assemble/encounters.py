@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 
-from ehrflow_core import ENCOUNTERS, TIME, Ints
+from ehrflow_core import ENCOUNTERS, TIME, Ints, end_of_day
 from ehrflow_core.assemble.identifiers import ABSENT, EncounterIndex, Index
 from ehrflow_core.assemble.patients import one_row_each, with_patients
-from ehrflow_core.assemble.times import NO_TIME, column, end_of_day, reached, unless_never
+from ehrflow_core.assemble.times import NO_TIME, column, reached, unless_never
 from ehrflow_core.tables import Tallies
 
 _TABLE = "encounters"

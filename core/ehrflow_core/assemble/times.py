@@ -10,11 +10,6 @@ DAY = 86_400 * SECOND
 NO_TIME = np.iinfo(np.int64).min
 
 
-def end_of_day(time: pl.Expr) -> pl.Expr:
-    """23:59:59 on the same day."""
-    return time.dt.date().cast(TIME) + pl.duration(seconds=86_399)
-
-
 def unless_never(time: pl.Expr) -> pl.Expr:
     """Null for 9999-12-31 and the like, which databases write for "not yet"."""
     return pl.when(time.dt.year() < 9000).then(time)

@@ -9,8 +9,8 @@ from pathlib import Path
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import ICD9, Context, Location, Records, Tally, hookimpl, option
-from ehrflow_core.assemble import assemble, end_of_day
+from ehrflow_core import ICD9, Context, Location, Records, Tally, end_of_day, hookimpl, option
+from ehrflow_core.assemble import assemble
 from ehrflow_core.tables import Integer, Measurement, Note, Table, Tables, Text, Time, open_tables
 from ehrflow_plugins.sources.lost_zeros import check_zeros
 
