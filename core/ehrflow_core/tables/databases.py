@@ -46,11 +46,11 @@ def _selector(column: str, declared: str) -> str:
     return f"CAST({column} AS {'TIMESTAMP' if declared.lower().startswith('timestamp') else 'TEXT'})"
 
 
-def _driver(name: str) -> Any:
+def _driver(module: str) -> Any:
     try:
-        return importlib.import_module(f"adbc_driver_{name}.dbapi")
+        return importlib.import_module(module)
     except ImportError:
-        raise DataError(f"Reading {name} needs a driver. Install ehrflow with its `databases` extra.") from None
+        raise DataError("Reading a database needs its driver. Install ehrflow with its `databases` extra.") from None
 
 
 def _unreadable(label: str, reason: str, remedy: str) -> DataError:
@@ -80,7 +80,7 @@ class Postgres:
                 f"The password for {self.label} holds @, /, % or a space. Percent-encode it (%40 for @), "
                 "or leave it out of the URL and set PGPASSWORD."
             )
-        driver = _driver("postgresql")
+        driver = _driver("adbc_driver_postgresql.dbapi")
         try:
             with driver.connect(self.url) as connection, connection.cursor() as cursor:
                 cursor.execute("SET TRANSACTION READ ONLY")
@@ -105,8 +105,7 @@ class DuckDb:
 
     @contextmanager
     def query(self, sql: str, rows: int) -> Iterator[Any]:
-        import duckdb
-
+        duckdb = _driver("duckdb")
         try:
             with duckdb.connect(self.path, read_only=True, config={"autoinstall_known_extensions": False}) as database:
                 yield database.sql(sql).to_arrow_reader(rows)
@@ -133,7 +132,7 @@ class Sqlite:
 
     @contextmanager
     def query(self, sql: str, rows: int) -> Iterator[Any]:
-        driver = _driver("sqlite")
+        driver = _driver("adbc_driver_sqlite.dbapi")
         try:
             with driver.connect(f"{self.path.resolve().as_uri()}?mode=ro") as connection, connection.cursor() as cursor:
                 cursor.adbc_statement.set_options(**{"adbc.sqlite.query.batch_rows": str(rows)})

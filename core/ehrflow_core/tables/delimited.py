@@ -4,7 +4,6 @@ import codecs
 import copy
 import csv
 import io
-import json
 from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import islice
@@ -22,17 +21,9 @@ MAX_ROW_BYTES = 32 * 2**20
 _BLOCK_BYTES = 8 * 2**20
 _HEAD_BYTES = 100_000
 _DELIMITERS = ",;\t|"
-_OR_WINDOWS = "ehrflow-windows-1252"
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _Lines: TypeAlias = list[bytes | memoryview]
 _Parsed: TypeAlias = tuple[pl.DataFrame, bytes]
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error(_OR_WINDOWS, _as_windows_1252)
 
 
 @frozen
@@ -104,25 +95,27 @@ class Delimited:
     def _blocks(self, size: int) -> Generator[bytes, None, None]:
         """The text as UTF-8, ending with a line end."""
         with self.file.open() as stream:
-            block, last = stream.read(size), b"\n"
-            encoding = json.detect_encoding(block)  # UTF-8, 16 or 32, with or without a mark
-            decoder = codecs.getincrementaldecoder(encoding)(_OR_WINDOWS if "-8" in encoding else "replace")
-            while block:
-                ready = "-8" in encoding and block.isascii() and not decoder.getstate()[0]
-                text = block if ready else decoder.decode(block).encode()
-                last = text[-1:] or last
-                yield text
-                block = stream.read(size)
-            if (tail := decoder.decode(b"", final=True).encode()) or last != b"\n":
-                yield tail + b"\n"
+            decoder, text = None, b"\n"
+            while block := stream.read(size):
+                if decoder is None and (b"\0" in block or not block.isascii()):  # ASCII needs no decoding.
+                    block += stream.read(4)  # so that the first telling character is whole
+                    decoder = self._decoder(block)
+                yield (text := decoder.decode(block).encode() if decoder else block)
+        if not text.endswith(b"\n"):
+            yield b"\n"
+
+    def _decoder(self, block: bytes) -> codecs.IncrementalDecoder:
+        import chardet
+
+        if not (encoding := chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)["encoding"]):
+            raise DataError(f"{self.label} is not a text file. Save the table as CSV, Parquet or .xlsx.")
+        return codecs.getincrementaldecoder(encoding)()
 
     def _layout(self, wanted: Collection[str]) -> _Layout:
         with closing(self._blocks(_HEAD_BYTES)) as blocks:
             head = next(blocks, b"").decode()
         if not head.strip():
             raise DataError(f"{self.label} is empty: it lacks even a header row. Export it again, or remove it.")
-        if "\0" in head[:10]:
-            raise DataError(f"{self.label} is not a text file. Save the table as CSV, Parquet or .xlsx.")
         candidates = []
         for delimiter in _DELIMITERS:
             lines = io.StringIO(head, newline="")

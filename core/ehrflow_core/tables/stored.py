@@ -54,6 +54,8 @@ class Stored:
             raise DataError(f"{self.label} cannot be opened: {error.strerror}. Check the file's permissions.") from None
         except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise damaged(self.label, error) from None
+        except UnicodeError:
+            raise DataError(f"{self.label} is not in one text encoding throughout. Save it again as UTF-8.") from None
         except RuntimeError as error:  # How zipfile refuses a password or an unknown method.
             raise DataError(f"{self.label} cannot be read: {error}. Unpack the archive first.") from None
 

@@ -152,6 +152,14 @@ def test_bad_files_are_named_with_their_row(write, content, message):
         open_file(write(content), Context(jobs=2)).read(BOTH)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_an_encoding_may_show_late_in_the_file(encoding, write, monkeypatch):
+    content = ("id,text\n" + "1,a\n" * 30 + "2,Sjögren €").encode(encoding)
+    for block in range(130, 138):
+        monkeypatch.setattr(delimited, "_BLOCK_BYTES", block)
+        assert open_file(write(content)).read(BOTH).rows()[-2:] == [("1", "a"), ("2", "Sjögren €")]
+
+
 @pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "t.zip"])
 def test_damaged_binary_files(write, name):
     path = write(b"PK not what it claims", name)
