@@ -11,7 +11,7 @@ from ehrflow_plugins.predictors.linear.solver import Linear
 from ehrflow_plugins.predictors.multitask import Multitask
 from ehrflow_plugins.predictors.multitask.model import Network, SecondLayer
 from ehrflow_plugins.predictors.sampling import sample_rows
-from ehrflow_plugins.predictors.trees.gbm import Gbm
+from ehrflow_plugins.predictors.trees.gbm import Boosters, Gbm
 
 SMALL = Multitask(units=16, max_steps=60)
 BOTH = pytest.mark.parametrize("plugin", [SMALL, Gbm(rounds=40, feature_share=1)], ids=["multitask", "gbm"])
@@ -132,19 +132,19 @@ def test_patients_who_make_no_case_teach_what_goes_together():
 def test_a_hidden_diagnosis_takes_its_descendants_and_its_lone_ancestors_with_it():
     import torch
 
-    from ehrflow_plugins.predictors.multitask._batches import Source
+    from ehrflow_plugins.predictors.multitask._batches import Sampler
     from ehrflow_plugins.predictors.multitask.families import Families
-    from ehrflow_plugins.predictors.multitask.lessons import Lessons
+    from ehrflow_plugins.predictors.multitask.training_set import TrainingSet
 
     heart, lung = ["ICD9CM:4280", "ICD9CM:428", "ICD9CM:42", "CCS:108"], ["ICD9CM:486", "ICD9CM:48"]
     origins = [f"diagnosis:{key}" for key in (*heart, *lung, "ICD9CM:4")] + ["medication:X:a", ""]
     matrix = sparse.csr_array(np.ones((1, len(origins)), np.float32))
     labels = labels_of(np.zeros((1, 2), bool), diseases=("428", "486"))
     links = Families.of(origins, matrix, labels, 0)
-    source = Source(Lessons.of(matrix, labels, links, np.array(origins) != "", np.arange(1)), links, "cpu")
-    batch = source.fill_in(np.zeros(100, int), torch.Generator().manual_seed(0))
+    sampler = Sampler(TrainingSet.of(matrix, labels, links, np.array(origins) != "", np.arange(1)), links, "cpu")
+    batch = sampler.fill_in(np.zeros(100, int), torch.Generator().manual_seed(0))
     seen = {
-        (tuple(batch.counted[row].tolist()), tuple(sorted(batch.entries.columns[batch.entries.rows == row].tolist())))
+        (tuple(batch.mask[row].tolist()), tuple(sorted(batch.entries.columns[batch.entries.rows == row].tolist())))
         for row in range(100)
     }
     assert seen == {((1, 0), (4, 5, 6, 7, 8)), ((0, 1), (0, 1, 2, 3, 6, 7, 8)), ((1, 1), (7, 8))}
@@ -218,8 +218,8 @@ def test_gbm_predicts_as_its_boosters_do_and_travels_to_a_cluster():
     bins = Bins(matrix, {"objective": "binary", "metric": "None", "num_leaves": 12, "verbosity": -1, "num_threads": 1})
     # Without the first fold there is one class, so a single booster is left and it scores the second fold.
     folds = np.where(~labels.values[:, 0] & (np.arange(600) < 200), 1, 0)
-    grown = boost(bins, labels, folds, 10, (0, 0.0, 0))
-    margins = grown.forest.mean(grown.splits.goes_right(matrix), 600)
-    assert 1 / (1 + np.exp(-margins[folds == 1])) == pytest.approx(grown.held_out[folds == 1], abs=1e-5)
-    again = boost(pickle.loads(pickle.dumps(bins)), labels, folds, 10, (0, 0.0, 0))
-    assert np.array_equal(again.held_out, grown.held_out, equal_nan=True)
+    models, held_out = boost(bins, labels, folds, 10, (0, 0.0, 0))
+    margins = Boosters(np.arange(5), (models,)).means(matrix)[:, 0]
+    assert 1 / (1 + np.exp(-margins[folds == 1])) == pytest.approx(held_out[folds == 1], abs=1e-5)
+    _, again = boost(pickle.loads(pickle.dumps(bins)), labels, folds, 10, (0, 0.0, 0))
+    assert np.array_equal(again, held_out, equal_nan=True)

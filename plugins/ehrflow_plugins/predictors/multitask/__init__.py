@@ -7,11 +7,11 @@ from attrs import frozen
 
 from ehrflow_core import Context, Curve, Features, Floats, Form, Labels, OptionError, hookimpl, option
 from ehrflow_plugins.predictors.linear.solver import LOGISTIC, Linear
-from ehrflow_plugins.predictors.multitask.ensemble import finish_together, levelled, train_together
+from ehrflow_plugins.predictors.multitask.ensemble import centre_folds, finish_together, train_together
 from ehrflow_plugins.predictors.multitask.families import Families
-from ehrflow_plugins.predictors.multitask.lessons import Lessons, fullest_rows
 from ehrflow_plugins.predictors.multitask.linear_path import mix_in_linear
 from ehrflow_plugins.predictors.multitask.model import FittedMultitask, Inputs, Network, probabilities
+from ehrflow_plugins.predictors.multitask.training_set import TrainingSet, fullest_rows
 from ehrflow_plugins.predictors.sampling import sample_rows
 
 _MOST_VALUES = 60_000_000
@@ -77,29 +77,31 @@ class Multitask:
     def _networks(
         self, features: Features, inputs: Inputs, labels: Labels, context: Context
     ) -> tuple[Network, Floats, tuple[Curve, ...]]:
-        from ehrflow_plugins.predictors.multitask._batches import Source
-        from ehrflow_plugins.predictors.multitask._member import Member, Recipe
+        from ehrflow_plugins.predictors.multitask._batches import Sampler
+        from ehrflow_plugins.predictors.multitask._member import Architecture, Member
 
         matrix = inputs.of(features.matrix)
         origins = [features.origins[column] if features.origins else "" for column in inputs.columns]
         fullest = fullest_rows(matrix, labels)
         links = Families.of(origins, matrix[fullest], labels, self.other_outputs)
-        lessons = Lessons.of(matrix, labels, links, np.array(origins) != "", fullest)
-        source = Source(lessons, links, context.torch_device())
+        data = TrainingSet.of(matrix, labels, links, np.array(origins) != "", fullest)
+        sampler = Sampler(data, links, context.torch_device())
 
         # A patient with no label has nothing to be tested on, and so teaches every member.
-        tested = np.flatnonzero(np.isin(labels.patients, labels.patients[lessons.labelled]))
+        tested = np.flatnonzero(np.isin(labels.patients, labels.patients[data.labelled]))
         folds = np.full(len(labels), -1)
         folds[tested] = labels.take(tested).inner_folds(max(self.members, _FEWEST_FOLDS), context.rng("multitask"))
-        recipe = Recipe(self.units, len(labels.diseases), self.fill_in, self.recall, self.averaging)
+        architecture = Architecture(self.units, len(labels.diseases), self.fill_in, self.recall, self.averaging)
         numbers = range(self.members)
-        members = [Member(source, lessons, folds != fold, recipe, context.rng("multitask", fold)) for fold in numbers]
-        held_aside = [lessons.labelled[folds[lessons.labelled] == fold] for fold in numbers]
+        members = [
+            Member(sampler, data, folds != fold, architecture, context.rng("multitask", fold)) for fold in numbers
+        ]
+        held_aside = [data.labelled[folds[data.labelled] == fold] for fold in numbers]
         networks, curve = train_together(members, held_aside, matrix, labels, self.max_steps, context)
         held_out = np.full(labels.values.shape, np.nan, np.float32)
         for network, rows in zip(networks, held_aside, strict=True):
             held_out[rows] = network.margins(matrix[rows])
-        return finish_together(members, curve, context), levelled(held_out, held_aside), (curve,)
+        return finish_together(members, curve, context), centre_folds(held_out, held_aside), (curve,)
 
 
 def _base_rates(inputs: Inputs, features: Features, labels: Labels) -> FittedMultitask:

@@ -1,4 +1,4 @@
-"""The lessons on the device, and batches drawn from them there."""
+"""The training set on the device, and batches drawn from them there."""
 
 from typing import NamedTuple, Self
 
@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ehrflow_core import Ints, Matrix
 from ehrflow_plugins.predictors.multitask.families import RELATIONS, Families
-from ehrflow_plugins.predictors.multitask.lessons import Lessons
+from ehrflow_plugins.predictors.multitask.training_set import TrainingSet
 
 _HIDDEN_SHARE = 0.15
 
@@ -46,7 +46,7 @@ class Entries(NamedTuple):
 class Batch(NamedTuple):
     entries: Entries
     truth: Tensor  # rows x outputs
-    counted: Tensor
+    mask: Tensor
 
 
 @frozen(eq=False)
@@ -69,18 +69,18 @@ class _Sparse:
         return Entries(owners.int(), self.columns.index_select(0, places), self.values.index_select(0, places))
 
 
-class Source:
+class Sampler:
     """Shared by all members, and never changed. Only row numbers travel to the device during training."""
 
-    def __init__(self, lessons: Lessons, links: Families, device: str) -> None:
+    def __init__(self, data: TrainingSet, links: Families, device: str) -> None:
         self.device, self.links = device, links
-        self._inputs, self._families = _Sparse.of(lessons.inputs, device), _Sparse.of(lessons.families, device)
-        self._has, self._coming, self._open = map(self.tensor, (lessons.has, lessons.coming, lessons.open))
+        self._inputs, self._families = _Sparse.of(data.inputs, device), _Sparse.of(data.families, device)
+        self._has, self._coming, self._at_risk = map(self.tensor, (data.has, data.targets, data.at_risk))
         self._slot_of_column, self._slots_of_family = map(self.tensor, links.slots())
         self._slots = links.outputs.shape[1] + sum(links.spans.shape) + 1
-        has_kin = np.diff(links.kin.indptr) > 0
-        self._kin_rows = self.tensor(np.where(has_kin, np.cumsum(has_kin), 0).astype(np.int32))
-        self._kin = self.tensor(np.pad(links.kin[has_kin].toarray(), ((1, 0), (0, 0))))
+        has_related = np.diff(links.related.indptr) > 0
+        self._related_rows = self.tensor(np.where(has_related, np.cumsum(has_related), 0).astype(np.int32))
+        self._related = self.tensor(np.pad(links.related[has_related].toarray(), ((1, 0), (0, 0))))
         # Outputs under one broad concept share part of their weights.
         above = (links.outputs.T @ links.spans).astype(np.bool_).toarray()
         self.above = self.tensor(above[:, above.sum(axis=0) > 1].astype(np.float32))
@@ -88,17 +88,17 @@ class Source:
     def tensor(self, array: Matrix) -> Tensor:
         return torch.as_tensor(array, device=self.device)
 
-    def kin(self, entries: Entries, height: int) -> Tensor:
-        """What each row has of each disease's kin: rows x RELATIONS x diseases."""
-        places = self._kin_rows.index_select(0, entries.columns)
-        return entries._replace(columns=places).where(places).times(self._kin, height).view(height, RELATIONS, -1)
+    def related(self, entries: Entries, height: int) -> Tensor:
+        """What each row has of the codes related to each disease: rows x RELATIONS x diseases."""
+        places = self._related_rows.index_select(0, entries.columns)
+        return entries._replace(columns=places).where(places).times(self._related, height).view(height, RELATIONS, -1)
 
     def forecast(self, numbers: Ints) -> Batch:
         rows = self.tensor(numbers)
         return Batch(
             self._inputs.take(rows),
             _floats(self._coming.index_select(0, rows)),
-            _floats(self._open.index_select(0, rows)),
+            _floats(self._at_risk.index_select(0, rows)),
         )
 
     def recall(self, later: Ints, earlier: Ints) -> Batch:

@@ -14,10 +14,10 @@ from torch.optim.adamw import adamw
 
 from ehrflow_core import Bools, Floats, Ints
 from ehrflow_plugins.predictors.linear.solver import Linear
-from ehrflow_plugins.predictors.multitask._batches import Batch, Entries, Source
+from ehrflow_plugins.predictors.multitask._batches import Batch, Entries, Sampler
 from ehrflow_plugins.predictors.multitask.families import RELATIONS
-from ehrflow_plugins.predictors.multitask.lessons import Lessons
 from ehrflow_plugins.predictors.multitask.model import Network, SecondLayer, damping
+from ehrflow_plugins.predictors.multitask.training_set import TrainingSet
 
 _TASKS = _FORECAST, _FILL_IN, _RECALL = range(3)
 _LEARNING_RATE = 8e-3
@@ -32,7 +32,7 @@ _FILL_IN_WEIGHT, _RECALL_WEIGHT, _OTHER_OUTPUT_WEIGHT = 3.0, 0.7, 0.7
 
 
 @frozen
-class Recipe:
+class Architecture:
     units: int
     diseases: int
     fill_in: bool
@@ -49,14 +49,14 @@ class _Weights:
         self._rate, self._decay = rate, decay
 
     @torch.no_grad()
-    def descend(self, strictness: float, share: float) -> None:
+    def descend(self, decay_factor: float, share: float) -> None:
         assert self.value.grad is not None
         adamw(
             [self.value],
             [self.value.grad],
             *self._state,
             lr=self._rate,
-            weight_decay=self._decay * strictness,
+            weight_decay=self._decay * decay_factor,
             beta1=0.9,
             beta2=0.99,
             eps=_EPSILON,
@@ -71,31 +71,33 @@ class _Weights:
 class Member:
     """Learns from the `allowed` rows. All the rows of a patient must be allowed, or none."""
 
-    def __init__(self, source: Source, lessons: Lessons, allowed: Bools, recipe: Recipe, rng: np.random.Generator):
-        self._source, self._lessons, self._recipe, self._rng, self._steps = source, lessons, recipe, rng, 0
-        self._generator = torch.Generator(source.device).manual_seed(int(rng.integers(2**62)))
+    def __init__(
+        self, sampler: Sampler, data: TrainingSet, allowed: Bools, architecture: Architecture, rng: np.random.Generator
+    ):
+        self._sampler, self._data, self._architecture, self._rng, self._steps = sampler, data, architecture, rng, 0
+        self._generator = torch.Generator(sampler.device).manual_seed(int(rng.integers(2**62)))
         labelled, timelines = self._learn_from(allowed)
         self._easing = max(1.5 * _batch_size(labelled), 50)  # steps until the weight decay has halved
 
-        is_open = lessons.open[labelled]
-        rates = ((lessons.coming[labelled] & is_open).sum(axis=0) + 0.5) / (is_open.sum(axis=0) + 1)
-        emphasis = np.where(np.arange(len(rates)) < recipe.diseases, 1, _OTHER_OUTPUT_WEIGHT)
-        self._emphasis = source.tensor(emphasis.astype(np.float32))
+        at_risk = data.at_risk[labelled]
+        rates = ((data.targets[labelled] & at_risk).sum(axis=0) + 0.5) / (at_risk.sum(axis=0) + 1)
+        output_weights = np.where(np.arange(len(rates)) < architecture.diseases, 1, _OTHER_OUTPUT_WEIGHT)
+        self._output_weights = sampler.tensor(output_weights.astype(np.float32))
         decay = min(
             _DECAY * (_AT_ROWS / (len(labelled) + _WORTH_OF_A_TIMELINE * len(timelines))) ** 0.5, _STRONGEST_DECAY
         )
         # Uncentred, the columns that most patients have would act as one huge bias.
-        rows = lessons.inputs[rng.permutation(labelled)[:_ROWS_FOR_MEANS]]
-        self._means = source.tensor(damping(rows.power(2).sum(axis=1)) @ rows / np.float32(rows.shape[0]))
-        self._weights = self._start(lessons.inputs.shape[1], np.log(rates / (1 - rates)), decay)
+        rows = data.inputs[rng.permutation(labelled)[:_ROWS_FOR_MEANS]]
+        self._means = sampler.tensor(damping(rows.power(2).sum(axis=1)) @ rows / np.float32(rows.shape[0]))
+        self._weights = self._start(data.inputs.shape[1], np.log(rates / (1 - rates)), decay)
         self.remember()
 
     def _learn_from(self, allowed: Bools) -> tuple[Ints, Ints]:
         """Draw batches from these rows from now on. Returns the labelled ones, and the timelines to fill in."""
-        lessons, recipe, rng = self._lessons, self._recipe, self._rng
-        labelled = lessons.labelled[allowed[lessons.labelled]]
-        timelines = lessons.timelines[allowed[lessons.timelines] & recipe.fill_in]
-        pairs = lessons.pairs[allowed[lessons.pairs[:, 0]] & recipe.recall]
+        data, architecture, rng = self._data, self._architecture, self._rng
+        labelled = data.labelled[allowed[data.labelled]]
+        timelines = data.timelines[allowed[data.timelines] & architecture.fill_in]
+        pairs = data.pairs[allowed[data.pairs[:, 0]] & architecture.recall]
         batch = _batch_size(labelled)
         fill_batch = np.clip(2 * np.sqrt(len(timelines)), 2 * batch, 2 * _LARGEST_BATCH)
         self._labelled = _shuffled(labelled, batch, rng)
@@ -109,10 +111,10 @@ class Member:
     def go_on_with_everyone(self) -> None:
         """Return to the state last remembered, and allow all rows."""
         self._steps, self._weights = self._remembered
-        self._learn_from(np.ones(len(self._lessons.open), np.bool_))
+        self._learn_from(np.ones(len(self._data.at_risk), np.bool_))
 
     def _start(self, inputs: int, log_odds: Floats, decay: float) -> dict[str, _Weights]:
-        units, outputs, tasks = self._recipe.units, len(log_odds), len(_TASKS)
+        units, outputs, tasks = self._architecture.units, len(log_odds), len(_TASKS)
         second = -(-units // 2)
         start = {  # the value, the relative learning rate, and the weight decay
             "hidden": (self._rng.normal(0, 0.05, (inputs, units)), 1, decay),
@@ -123,15 +125,15 @@ class Member:
             "second_bias": (np.zeros((tasks, second)), 1, 0),
             "second_to_first": (np.zeros((second, units)), 1, decay),
             "output": (self._rng.normal(0, 0.02, (outputs, units)), 1, decay),
-            "output_above": (np.zeros((self._source.above.shape[1], units)), 1, decay),
+            "output_above": (np.zeros((self._sampler.above.shape[1], units)), 1, decay),
             "output_over_time": (np.zeros((outputs, units)), 0.3, decay),
             "gain": (np.ones((tasks, outputs)), 1, 0),
             "bias": (np.tile(log_odds, (tasks, 1)), 1, 0),
-            "kin": (np.zeros((tasks, RELATIONS, 1)), 3, 0),
-            "kin_by_disease": (np.zeros((tasks, RELATIONS, self._recipe.diseases)), 1, decay),
+            "related": (np.zeros((tasks, RELATIONS, 1)), 3, 0),
+            "related_by_disease": (np.zeros((tasks, RELATIONS, self._architecture.diseases)), 1, decay),
         }
         return {
-            name: _Weights(self._source.tensor(value.astype(np.float32)), _LEARNING_RATE * rate, decay)
+            name: _Weights(self._sampler.tensor(value.astype(np.float32)), _LEARNING_RATE * rate, decay)
             for name, (value, rate, decay) in start.items()
         }
 
@@ -139,29 +141,29 @@ class Member:
         self._find_gradients(list(self._draw()))
         self._steps += 1
         # The average covers the last third of the steps, and at most about a hundred.
-        share = max(0.01, 3 / (self._steps + 2)) if self._recipe.averaging else 1
+        share = max(0.01, 3 / (self._steps + 2)) if self._architecture.averaging else 1
         # Weight decay eases as training goes on, so that early stopping also chooses its strength.
-        strictness = 2 / (1 + self._steps / self._easing)
+        decay_factor = 2 / (1 + self._steps / self._easing)
         for weights in self._weights.values():
-            weights.descend(strictness, share)
+            weights.descend(decay_factor, share)
 
     def _draw(self) -> Iterator[tuple[int, float, Batch]]:
         """Each task, the weight of its loss, and a batch of it."""
-        yield _FORECAST, 1.0, self._source.forecast(next(self._labelled))
+        yield _FORECAST, 1.0, self._sampler.forecast(next(self._labelled))
         if self._timelines is not None:
-            yield _FILL_IN, _FILL_IN_WEIGHT, self._source.fill_in(next(self._timelines), self._generator)
+            yield _FILL_IN, _FILL_IN_WEIGHT, self._sampler.fill_in(next(self._timelines), self._generator)
         if self._pairs is not None:
             _, earlier, following = next(self._pairs).T
-            yield _RECALL, _RECALL_WEIGHT, self._source.recall(earlier + 1 + self._rng.integers(following), earlier)
+            yield _RECALL, _RECALL_WEIGHT, self._sampler.recall(earlier + 1 + self._rng.integers(following), earlier)
 
-    def _find_gradients(self, lessons: list[tuple[int, float, Batch]]) -> None:
-        weights, diseases = {name: part.value for name, part in self._weights.items()}, self._recipe.diseases
+    def _find_gradients(self, batches: list[tuple[int, float, Batch]]) -> None:
+        weights, diseases = {name: part.value for name, part in self._weights.items()}, self._architecture.diseases
         hidden, layers = weights["hidden"].detach(), self._output_layers(weights)
         outputs, slopes, inputs, means, sums, centres = [], [], [], [], [], []
-        for task, share, (entries, truth, counted) in lessons:
+        for task, share, (entries, truth, mask) in batches:
             factors = damping(truth.new_zeros(len(truth)).index_add_(0, entries.rows, entries.values.square()))
             entries = entries.where(self._draws(entries.values) > _INPUT_DROPOUT).scaled(1 / (1 - _INPUT_DROPOUT))
-            kin, mean = self._source.kin(entries, len(truth)), self._means
+            related, mean = self._sampler.related(entries, len(truth)), self._means
             if task == _FORECAST:
                 gates = 1 + weights["gate"]
                 entries, mean = entries.scaled(gates.index_select(0, entries.columns)), mean * gates
@@ -175,11 +177,11 @@ class Member:
             second = functional.gelu(torch.addmm(weights["second_bias"][task], units, weights["second"]))
             units = torch.addmm(units, second, weights["second_to_first"])
             found = functional.linear(units, layers[task] * weights["gain"][task, :, None], weights["bias"][task])
-            direct = (kin * (weights["kin"][task] + weights["kin_by_disease"][task])).sum(1)
+            direct = (related * (weights["related"][task] + weights["related_by_disease"][task])).sum(1)
             # The slope of the log loss; its value is never needed.
             slope = found.detach()
             slope[:, :diseases] += direct.detach()
-            slope.sigmoid_().sub_(truth).mul_(counted).mul_(self._emphasis * (share / len(slope)))
+            slope.sigmoid_().sub_(truth).mul_(mask).mul_(self._output_weights * (share / len(slope)))
             outputs += [found, direct]
             slopes += [slope, slope[:, :diseases]]
         torch.autograd.backward(outputs, slopes)
@@ -190,24 +192,25 @@ class Member:
         )
 
     def _draws(self, like: Tensor) -> Tensor:
-        return torch.rand(like.shape, generator=self._generator, device=self._source.device)
+        return torch.rand(like.shape, generator=self._generator, device=self._sampler.device)
 
     def _output_layers(self, weights: dict[str, Tensor]) -> tuple[Tensor, ...]:
         """For each task. What goes with a disease is the first guess at what comes before or after it."""
-        together = torch.addmm(weights["output"], self._source.above, weights["output_above"], alpha=0.5)
+        together = torch.addmm(weights["output"], self._sampler.above, weights["output_above"], alpha=0.5)
         over_time = together + weights["output_over_time"]
         return over_time, together, over_time
 
     def network(self) -> Network:
         """The forecasting part of the averaged weights, as arrays of its own."""
-        weights, diseases = {name: part.average for name, part in self._weights.items()}, self._recipe.diseases
+        weights, diseases = {name: part.average for name, part in self._weights.items()}, self._architecture.diseases
         output = self._output_layers(weights)[_FORECAST] * weights["gain"][_FORECAST, :, None]
-        kin = _array(weights["kin"][_FORECAST] + weights["kin_by_disease"][_FORECAST])
+        related = _array(weights["related"][_FORECAST] + weights["related_by_disease"][_FORECAST])
         hidden = weights["hidden"] * (1 + weights["gate"][:, None])
         return Network(
             Linear(_array(hidden), _array(weights["hidden_bias"][_FORECAST] - self._means @ hidden)),
             Linear(_array(output[:diseases].T), _array(weights["bias"][_FORECAST, :diseases])),
-            self._source.links.kin @ sparse.vstack([sparse.diags_array(relation) for relation in kin], format="csr"),
+            self._sampler.links.related
+            @ sparse.vstack([sparse.diags_array(relation) for relation in related], format="csr"),
             SecondLayer(
                 Linear(_array(weights["second"]), _array(weights["second_bias"][_FORECAST])),
                 _array(weights["second_to_first"] @ output[:diseases].T),

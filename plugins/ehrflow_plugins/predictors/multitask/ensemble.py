@@ -24,7 +24,7 @@ def log_loss(margins: Floats, labels: Labels) -> float:
     return float(losses.sum(where=labels.eligible, dtype=np.float64))
 
 
-def levelled(margins: Floats, folds: list[Ints]) -> Floats:
+def centre_folds(margins: Floats, folds: list[Ints]) -> Floats:
     """Held-out log-odds with each fold moved to the common mean.
 
     A model that misses a fold's positives has a lower base rate, which would read as a sign against the scores.

@@ -26,7 +26,7 @@ class Families:
     spans: Matrix  # families x broad concepts
     broad_columns: Matrix  # columns x broad concepts
     outputs: Matrix  # families x outputs
-    kin: Matrix  # columns x (RELATIONS * diseases)
+    related: Matrix  # columns x (RELATIONS * diseases)
 
     @classmethod
     def of(cls, origins: Sequence[str], timelines: Matrix, labels: Labels, most_others: int) -> Self:
@@ -69,7 +69,7 @@ class Families:
             spans=_links(above, "family", "concept", (count, concepts)),
             broad_columns=_links(broad, "column", "concept", (width, concepts)),
             outputs=sparse.hstack([targets, sparse.eye_array(count, format="csr")[:, others]], "csr", np.float32),
-            kin=sparse.hstack([own, members @ targets - own + group, two, one], format="csr"),
+            related=sparse.hstack([own, members @ targets - own + group, two, one], format="csr"),
         )
 
     def slots(self) -> tuple[Ints, Ints]:

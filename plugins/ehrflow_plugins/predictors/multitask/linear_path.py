@@ -7,7 +7,7 @@ import numpy as np
 from ehrflow_core import Context, Floats, Labels, Matrix
 from ehrflow_plugins.predictors.linear.search import ROUGH, inner_splits, search_penalty
 from ehrflow_plugins.predictors.linear.solver import Design, Linear, solve
-from ehrflow_plugins.predictors.multitask.ensemble import levelled, log_loss
+from ehrflow_plugins.predictors.multitask.ensemble import centre_folds, log_loss
 from ehrflow_plugins.predictors.sampling import sample_rows
 
 _MOST_VALUES = 6_000_000
@@ -24,7 +24,7 @@ def mix_in_linear(
     part = labels.take(rows)
     search = search_penalty(matrix[rows], part, context, advance=advance)
     held_out = np.full(labels.values.shape, np.nan, np.float32)
-    held_out[rows] = levelled(search.held_out, [scored for _, scored in inner_splits(part, context)])
+    held_out[rows] = centre_folds(search.held_out, [scored for _, scored in inner_splits(part, context)])
     scored = ~np.isnan(held_out).any(axis=1)
 
     share = 1.0

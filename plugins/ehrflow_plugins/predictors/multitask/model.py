@@ -81,12 +81,11 @@ class Network:
     hidden: Linear  # inputs x units
     output: Linear  # units x diseases
     direct: Matrix  # inputs x diseases, sparse
-    second: SecondLayer | None = None
+    second: SecondLayer
 
     @classmethod
     def mean(cls, members: "list[Network]") -> Self:
         hidden, output = [member.hidden for member in members], [member.output for member in members]
-        seconds = [member.second for member in members if member.second]
         return cls(
             Linear(np.hstack([layer.weights for layer in hidden]), np.hstack([layer.intercepts for layer in hidden])),
             Linear(
@@ -94,7 +93,7 @@ class Network:
                 np.mean([layer.intercepts for layer in output], axis=0),
             ),
             sum((member.direct for member in members[1:]), members[0].direct) / np.float32(len(members)),
-            SecondLayer.mean(seconds) if seconds else None,
+            SecondLayer.mean([member.second for member in members]),
         )
 
     def margins(self, inputs: Matrix) -> Floats:
@@ -104,8 +103,7 @@ class Network:
             factors = damping(rows.power(2).sum(axis=1))[:, None]
             units = _gelu(rows @ self.hidden.weights * factors + self.hidden.intercepts)
             found = self.output.margins(units) + (rows @ self.direct).toarray()
-            if self.second:
-                found += _gelu(self.second.hidden.margins(units)) @ self.second.output
+            found += _gelu(self.second.hidden.margins(units)) @ self.second.output
             margins[start : start + _ROWS_A_BATCH] = found
         return margins
 

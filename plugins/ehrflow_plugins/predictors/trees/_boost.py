@@ -1,15 +1,12 @@
-"""Boosting with LightGBM, and reading its trees into plain arrays."""
+"""Boosting with LightGBM."""
 
 import threading
 from typing import Any
 
 import lightgbm
 import numpy as np
-from attrs import frozen
 
 from ehrflow_core import Floats, Ints, Labels, Matrix
-from ehrflow_plugins.predictors.trees.forests import Forest
-from ehrflow_plugins.predictors.trees.splits import Splits
 
 _ROUNDS_A_CHECK = 10
 _PATIENCE = 2  # checks
@@ -38,17 +35,10 @@ class Bins:
         return part.set_label(labels[rows]).set_init_score(np.full(len(rows), start))
 
 
-@frozen(eq=False)
-class Boosted:
-    """One disease's trees, whose mean is what they add to its log-odds."""
-
-    splits: Splits
-    forest: Forest
-    held_out: Floats
-
-
-def boost(bins: Bins, labels: Labels, folds: Ints, most_rounds: int, disease: tuple[int, float, int]) -> Boosted:
-    """A booster for each inner fold. They stop at the round where the folds held aside do best together."""
+def boost(
+    bins: Bins, labels: Labels, folds: Ints, most_rounds: int, disease: tuple[int, float, int]
+) -> tuple[tuple[str, ...], Floats]:
+    """A booster for each inner fold, as text, and their held-out risks. They stop where these are best together."""
     column, start, seed = disease
     eligible, values = labels.eligible[:, column], labels.values[:, column].astype(np.float32)
     boosters, held_aside = [], []
@@ -74,8 +64,7 @@ def boost(bins: Bins, labels: Labels, folds: Ints, most_rounds: int, disease: tu
             best, held_out = done + _ROUNDS_A_CHECK, latest.copy()
         if len(losses) - 1 - np.argmin(losses) >= _PATIENCE:
             break
-    texts = [booster.model_to_string(best) for booster in boosters]
-    return Boosted(*_read_trees(texts), held_out)
+    return tuple(booster.model_to_string(best) for booster in boosters), held_out
 
 
 def _fewer_negatives(rows: Ints, values: Floats, rng: np.random.Generator) -> tuple[Ints, Floats]:
@@ -95,25 +84,3 @@ def _loss_and_scores(scores: Floats, rows: Ints) -> Any:
         return "loss", -float(np.log(np.maximum(chances, 1e-15)).sum()), False
 
     return metric
-
-
-def _read_trees(texts: list[str]) -> tuple[Splits, Forest]:
-    """LightGBM numbers its leaves as `Forest` does: at each split the left child keeps the number."""
-    trees = [
-        {name: numbers.split() for name, _, numbers in (line.partition("=") for line in block.splitlines())}
-        for text in texts
-        for block in text.partition("end of trees")[0].split("\nTree=")[1:]
-    ]
-    steps, count = max((len(tree["threshold"]) for tree in trees), default=0), max(len(trees), 1)
-    split = np.repeat(np.arange(1, steps + 1, dtype=np.int32)[:, None], count, axis=1)
-    asked, values = np.zeros((steps, count), np.int32), np.zeros((steps + 1, count), np.float32)
-    numbers: dict[tuple[int, float], int] = {}
-    for place, tree in enumerate(trees):
-        left = list(map(int, tree["left_child"]))
-        for step in reversed(range(len(left))):
-            split[step, place] = ~left[step] if left[step] < 0 else split[left[step], place]
-            rule = int(tree["split_feature"][step]), float(tree["threshold"][step])
-            asked[step, place] = numbers.setdefault(rule, len(numbers))
-        values[: len(left) + 1, place] = np.array(tree["leaf_value"], np.float32) * (count / len(texts))
-    columns, thresholds = np.array(list(numbers)).reshape(-1, 2).T
-    return Splits(columns.astype(np.int32), thresholds.astype(np.float32)), Forest(split, asked, values)

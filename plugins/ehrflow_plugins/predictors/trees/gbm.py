@@ -1,23 +1,50 @@
 """Gradient-boosted trees."""
 
-from typing import ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import frozen
 
-from ehrflow_core import Context, Features, Floats, Form, Labels, hookimpl, offsets_of, option
+from ehrflow_core import Context, Features, Floats, Form, Ints, Labels, Matrix, ModelError, hookimpl, option
 from ehrflow_plugins.predictors.linear.solver import LOGISTIC
 from ehrflow_plugins.predictors.sampling import commonest_columns, filled_rows, sample_rows
 from ehrflow_plugins.predictors.trees.forests import Forests
-from ehrflow_plugins.predictors.trees.splits import Splits
 
 _INNER_FOLDS = 3
 _MOST_VALUES = 30_000_000
 
 
 @frozen(eq=False)
+class Boosters:
+    """Each disease's boosters, in LightGBM's own text format."""
+
+    columns: Ints
+    models: tuple[tuple[str, ...], ...]
+
+    @cached_property
+    def _loaded(self) -> list[list[Any]]:
+        import lightgbm
+
+        try:
+            return [[lightgbm.Booster(model_str=text) for text in texts] for texts in self.models]
+        except lightgbm.basic.LightGBMError:
+            raise ModelError("The model's trees are damaged. Fit it again.") from None
+
+    def means(self, matrix: Matrix) -> Floats:
+        from scipy import sparse
+
+        chosen = (sparse.csr_matrix if sparse.issparse(matrix) else np.asarray)(matrix[:, self.columns])
+        means = np.zeros((matrix.shape[0], len(self.models)), np.float32)
+        for disease, boosters in enumerate(self._loaded if len(means) else ()):
+            for booster in boosters:
+                means[:, disease] += booster.predict(chosen, raw_score=True, num_threads=1) / len(boosters)
+        return means
+
+
+@frozen(eq=False)
 class FittedGbm:
-    forests: Forests
+    forests: Boosters | Forests  # Format 1 holds the latter.
     intercepts: Floats  # the log-odds that the trees add to
 
     def predict(self, features: Features) -> Floats:
@@ -69,16 +96,9 @@ class Gbm:
             for place, name in enumerate(labels.diseases)
         ]
         grown = context.map("Boosting trees", boost, diseases, bins, used, folds, self.rounds)
-
-        firsts = offsets_of(np.array([len(part.splits) for part in grown])).tolist()
-        splits = Splits(
-            columns[np.concatenate([part.splits.columns for part in grown])],
-            np.concatenate([part.splits.thresholds for part in grown]),
-        )
-        forests = (evolve(part.forest, asked=part.forest.asked + at) for part, at in zip(grown, firsts, strict=False))
         scores = np.full(labels.values.shape, np.nan, np.float32)
-        scores[rows] = np.stack([part.held_out for part in grown], axis=1)
-        return FittedGbm(Forests(splits, tuple(forests)), intercepts), scores
+        scores[rows] = np.stack([held_out for _, held_out in grown], axis=1)
+        return FittedGbm(Boosters(columns, tuple(models for models, _ in grown)), intercepts), scores
 
     def _parameters(self, context: Context) -> dict[str, object]:
         return {

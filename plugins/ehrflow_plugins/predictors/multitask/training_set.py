@@ -19,14 +19,14 @@ def fullest_rows(inputs: Matrix, labels: Labels) -> Ints:
 
 
 @frozen(eq=False)
-class Lessons:
+class TrainingSet:
     """Rows to learn from: those given, then increments. An increment is what a row adds to its patient's last."""
 
     inputs: Matrix
     families: Matrix  # rows x families
     has: Bools  # rows x outputs
-    coming: Bools  # given rows x outputs: the labels
-    open: Bools  # given rows x outputs: which labels count
+    targets: Bools  # given rows x outputs: the labels
+    at_risk: Bools  # given rows x outputs: which labels count
     labelled: Ints
     timelines: Ints  # to fill in; a row is repeated to be drawn more often
     pairs: Ints  # (pairs, 3): a labelled row, its increment, and how many increments of its patient follow that one
@@ -49,9 +49,9 @@ class Lessons:
         has[: len(labels), :diseases] |= labels.present
         is_labelled = np.asarray(labels.eligible.any(axis=1))
         places = np.flatnonzero(is_labelled[order] & (following > 0))
-        coming, is_open = np.zeros((2, len(labels), has.shape[1]), np.bool_)
-        coming[order[places]], is_open[order[places]] = has[len(labels) + places + 1], ~has[order[places]]
-        coming[:, :diseases], is_open[:, :diseases] = labels.values, labels.eligible
+        targets, at_risk = np.zeros((2, len(labels), has.shape[1]), np.bool_)
+        targets[order[places]], at_risk[order[places]] = has[len(labels) + places + 1], ~has[order[places]]
+        targets[:, :diseases], at_risk[:, :diseases] = labels.values, labels.eligible
 
         diagnosed = np.diff(families.indptr) > 0
         timelines, places = fullest[diagnosed[fullest]], places[diagnosed[len(labels) + places]]
@@ -60,8 +60,8 @@ class Lessons:
             inputs=sparse.vstack([inputs, increments], format="csr"),
             families=families,
             has=has,
-            coming=coming,
-            open=is_open,
+            targets=targets,
+            at_risk=at_risk,
             labelled=np.flatnonzero(is_labelled),
             timelines=np.repeat(timelines, np.where(is_case, _CASE_PATIENT_WEIGHT, 1)),
             pairs=np.stack([order[places], len(labels) + places, following[places]], axis=1),
