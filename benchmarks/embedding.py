@@ -13,10 +13,10 @@ from gensim.models import Word2Vec
 
 from benchmarks.timing import Row, time_call
 from ehrflow.config.pipelines import parse
-from ehrflow.config.settings import Request
-from ehrflow.engine.fitting import Material
-from ehrflow.engine.folds import run_fold
+from ehrflow.config.settings import Settings
+from ehrflow.engine.fold_run import run_fold
 from ehrflow.engine.parallel import side_by_side
+from ehrflow.engine.study_data import StudyData
 from ehrflow_core import Context, EventVectors, Floats, Outcome, Records, Timelines, one_core, usable_cores
 from ehrflow_core.metrics import mean_auc
 from ehrflow_plugins.evaluators.last_admission import LastAdmission
@@ -37,15 +37,15 @@ def measure(scale: float = 1.0, folds: int = FOLDS) -> list[Row]:
     context = Context(jobs=usable_cores())
     records = _hospital(round(PATIENTS * scale))
     study = LastAdmission(folds=FOLDS).design(records, Outcome(grouping="exact"), context)
-    material = Material.of(records, Timelines.of(records), study, extras=False)
-    pipelines = [parse("event2vec/pdps", Request.of({}))]
+    study_data = StudyData.of(records, Timelines.of(records), study, extras=False)
+    pipelines = [parse("event2vec/pdps", Settings.of({}))]
     with one_core():
-        runs, ours = time_call(lambda: side_by_side(context, "", run_fold, range(folds), material, pipelines, False))
-        peer_scores, peer = time_call(lambda: [_skip_gram(material, fold, context) for fold in range(folds)])
+        runs, ours = time_call(lambda: side_by_side(context, "", run_fold, range(folds), study_data, pipelines, False))
+        peer_scores, peer = time_call(lambda: [_skip_gram(study_data, fold, context) for fold in range(folds)])
 
     def auc(scores: list[Floats]) -> float:
         """The mean over folds: the peer's scores are not calibrated, so pooling them would count against it."""
-        tested = (material.rows("scored", study.patient_folds == fold) for fold in range(folds))
+        tested = (study_data.rows("scored", study.patient_folds == fold) for fold in range(folds))
         pairs = zip(scores, tested, strict=True)
         return float(np.mean([mean_auc(found, study.labels[rows], study.eligible[rows]) for found, rows in pairs]))
 
@@ -67,10 +67,10 @@ def _hospital(patients: int) -> Records:
         return Mimic().load(folder, context)
 
 
-def _skip_gram(material: Material, fold: int, context: Context) -> Floats:
+def _skip_gram(study_data: StudyData, fold: int, context: Context) -> Floats:
     """gensim's defaults on every core, then the same `pdps`, with its decay chosen on the training patients."""
-    training = ~material.held_out(fold)
-    timelines = material.timelines.cut(material.learners.filter(training[material.learners["patient"].to_numpy()]))
+    training = ~study_data.held_out(fold)
+    timelines = study_data.timelines.cut(study_data.whole.filter(training[study_data.whole["patient"].to_numpy()]))
     tokenizer = Tokenizer(abnormal_only=False, demographics=False, repeats=True)
     keys = tokenizer.candidates(timelines)["key"]
     sequences = tokenizer.sequences(timelines, keys)
@@ -78,9 +78,11 @@ def _skip_gram(material: Material, fold: int, context: Context) -> Floats:
     learned = Word2Vec(sentences, sg=1, vector_size=350, window=23, workers=context.jobs).wv
     kept = tuple(keys.gather(learned.index_to_key))
     vectors = EventVectors(kept, kept, unit_rows(learned.vectors), learned.expandos["count"])
-    transform, rows = FittedEvent2Vec(tokenizer, vectors).transform, material.rows("trains", training)
-    fitted = Pdps().fit(transform(material.histories(rows)), material.study.labels_of(rows), context)
-    return fitted.predict(transform(material.histories(material.rows("scored", material.study.patient_folds == fold))))
+    transform, rows = FittedEvent2Vec(tokenizer, vectors).transform, study_data.rows("trains", training)
+    fitted = Pdps().fit(transform(study_data.histories(rows)), study_data.study.labels_of(rows), context)
+    return fitted.predict(
+        transform(study_data.histories(study_data.rows("scored", study_data.study.patient_folds == fold)))
+    )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from attrs import evolve
 
-from ehrflow.engine.folds import Insight, MappedEvent, TopEvent
+from ehrflow.engine.fold_run import Insight, MappedEvent, TopEvent
 from ehrflow.studies.comparison import best_of, difference
 from ehrflow.studies.results import Run, StudyResult
 from ehrflow_core import Attrition, Context, Curve, Scores, Study

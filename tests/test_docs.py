@@ -42,6 +42,18 @@ def test_python_examples_run(execute):
     execute(sys.executable, "examples/walkthrough.py")
 
 
+def test_the_plugin_of_contributing_installs_runs_and_keeps_the_contract(execute, tmp_path):
+    page = ROOT / "CONTRIBUTING.md"
+    (tmp_path / "ehrflow_activity.py").write_text(blocks(page, "python"))
+    (tmp_path / "pyproject.toml").write_text(blocks(page, "toml"))
+    execute(sys.executable, "-m", "hatchling", "build", "--target", "wheel")
+    (wheel,) = (tmp_path / "dist").iterdir()
+    commands = [line for line in blocks(page, "console").splitlines() if line.startswith("ehrflow ")]
+    commands.append("python -c 'import ehrflow_activity; ehrflow_activity.test_contract()'")
+    assert len(commands) == 3
+    execute("env", f"PYTHONPATH={wheel}", "bash", "-ec", "\n".join(commands))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())

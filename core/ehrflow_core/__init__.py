@@ -1,7 +1,7 @@
 """The protocols of ehrflow and the data they exchange. This package knows no plugin and no command line."""
 
 from ehrflow_core.arrays import Bools, Floats, Ints, Matrix, dense, offsets_of, spans
-from ehrflow_core.context import Context, Device, Progress
+from ehrflow_core.context import Context, Device, Notice, Progress, Topic
 from ehrflow_core.cores import one_core, usable_cores
 from ehrflow_core.errors import DataError, EhrflowError, ModelError, OptionError
 from ehrflow_core.features import Curve, EventSequences, EventVectors, Features, Labels
@@ -12,11 +12,13 @@ from ehrflow_core.protocols import (
     Evaluator,
     EventSource,
     Exports,
+    FittedPredictor,
+    FittedRepresenter,
     Form,
     HasCardNote,
     HasCurves,
-    HasEventVectors,
     Location,
+    NoteReader,
     Predictor,
     ReadsNotes,
     Representer,
@@ -44,7 +46,7 @@ from ehrflow_core.records import (
     split_keys,
 )
 from ehrflow_core.results import DiseaseResult, Interval, Metrics, PatientRanking, Results, Subgroup
-from ehrflow_core.study import NEVER_HELD_OUT, VALIDATION, Attrition, Grouping, Outcome, Scores, Study, shuffle_patients
+from ehrflow_core.study import NEVER_HELD_OUT, VALIDATION, Attrition, Grouping, Outcome, Scores, Study
 from ehrflow_core.timelines import OLDEST_AGE, Timelines
 
 __all__ = [
@@ -76,12 +78,13 @@ __all__ = [
     "EventVectors",
     "Exports",
     "Features",
+    "FittedPredictor",
+    "FittedRepresenter",
     "Floats",
     "Form",
     "Grouping",
     "HasCardNote",
     "HasCurves",
-    "HasEventVectors",
     "Histories",
     "Interval",
     "Ints",
@@ -91,6 +94,8 @@ __all__ = [
     "Metrics",
     "ModelError",
     "NoteBatch",
+    "NoteReader",
+    "Notice",
     "OptionError",
     "Outcome",
     "PatientRanking",
@@ -108,6 +113,7 @@ __all__ = [
     "Subgroup",
     "Tally",
     "Timelines",
+    "Topic",
     "code_key",
     "dense",
     "end_of_day",
@@ -116,7 +122,6 @@ __all__ = [
     "offsets_of",
     "one_core",
     "option",
-    "shuffle_patients",
     "spans",
     "split_keys",
     "usable_cores",

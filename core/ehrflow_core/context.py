@@ -14,6 +14,18 @@ from ehrflow_core.errors import OptionError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Device: TypeAlias = Literal["auto", "cpu", "cuda"]
+Topic: TypeAlias = Literal["data", "study", "model", "validity"]
+
+
+class Notice(str):
+    """A message, and what it is `about`. One about validity must be read along with any figure."""
+
+    about: Topic
+
+    def __new__(cls, text: str, about: Topic = "study") -> "Notice":
+        notice = super().__new__(cls, text)
+        notice.about = about
+        return notice
 
 
 class Progress:
@@ -24,7 +36,7 @@ class Progress:
         """Yield a function to call with the number of steps just finished."""
         yield lambda steps: None
 
-    def notice(self, message: str) -> None:
+    def notice(self, message: str, about: Topic = "study") -> None:
         """Tell the user of a decision taken for them. Repeats are shown once."""
 
 

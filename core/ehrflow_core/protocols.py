@@ -14,7 +14,7 @@ import polars as pl
 
 from ehrflow_core.arrays import Floats
 from ehrflow_core.context import Context
-from ehrflow_core.features import Curve, EventVectors, Features, Labels
+from ehrflow_core.features import Curve, Features, Labels
 from ehrflow_core.records import Records
 from ehrflow_core.results import Results
 from ehrflow_core.study import Outcome, Scores, Study
@@ -27,12 +27,17 @@ class Form(Flag):
     """What a plugin takes or makes, declared in its class variables `needs` and `gives`.
 
     Unless they say otherwise, a representer needs HISTORIES and gives MATRIX, and a predictor needs MATRIX.
+    A predictor that gives PROBABILITIES is calibrated on the log-odds scale. One that needs EXTRA_ROWS also trains on
+    rows marked `Labels.extra`: the training patients' other cutoffs, and the whole timelines of all patients outside
+    the test fold, for which no outcome is eligible. On large data these are a sample.
     """
 
     HISTORIES = auto()
     MATRIX = auto()
     NON_NEGATIVE = auto()
     EVENT_VECTORS = auto()
+    EXTRA_ROWS = auto()
+    PROBABILITIES = auto()
 
 
 class EventSource(Protocol):
@@ -55,14 +60,6 @@ class FittedPredictor(Protocol):
 
 
 class Predictor(Protocol):
-    """Two class variables are optional, and False by default.
-
-    `gives_probabilities`: scores lie between 0 and 1, and are calibrated on the log-odds scale.
-    `learns_from_extras`: also train on rows marked `Labels.extra`. These are the training patients' earlier cutoffs,
-    and the whole timelines of all patients outside the test fold, for which no disease is eligible.
-    On large data they are a sample: of each kind, at most 200,000 rows and 20 million events.
-    """
-
     def fit(self, features: Features, labels: Labels, context: Context) -> FittedPredictor: ...
 
 
@@ -104,14 +101,6 @@ class HasCurves(Protocol):
 
     @property
     def curves(self) -> tuple[Curve, ...]: ...
-
-
-@runtime_checkable
-class HasEventVectors(Protocol):
-    """A fitted representer whose events can be mapped and searched."""
-
-    @property
-    def event_vectors(self) -> EventVectors: ...
 
 
 @runtime_checkable

@@ -1,6 +1,5 @@
 """Who is predicted, from when, for which diseases, and in which fold."""
 
-import hashlib
 from datetime import datetime
 from typing import Literal, TypeAlias
 
@@ -51,7 +50,7 @@ class Study:
     present: Bools  # already diagnosed, as known at the cutoff
     days: pl.DataFrame | None = None  # case, disease and days until each positive label, if there is a horizon
     patient_folds: Ints  # for each patient of the records: a fold from 0, NEVER_HELD_OUT or VALIDATION
-    learners: Bools | None = None  # the patients whose timelines may be learned from, if not all
+    learn_from: Bools | None = None  # the patients whose timelines may be learned from, if not all
     learn_until: datetime | None = None  # nothing known later is learned
     grouping: Grouping
     attrition: tuple[Attrition, ...]
@@ -87,11 +86,3 @@ class Scores:
 
     risks: Floats  # (cases, diseases)
     thresholds: Floats  # (folds, diseases): the risk with the best F-score on that fold's training patients
-
-
-def shuffle_patients(patient_ids: pl.Series, patients: Ints, seed: int) -> Ints:
-    """These patients in an order set by the seed and their own identifiers, not by their records."""
-    digests = [
-        hashlib.blake2b(f"{seed}:{name}".encode(), digest_size=8).digest() for name in patient_ids.gather(patients)
-    ]
-    return patients[np.argsort(np.frombuffer(b"".join(digests), dtype=">u8"), kind="stable")]

@@ -1,4 +1,4 @@
-"""Learn patient representations from health records and predict new diseases, without leakage.
+"""Learn patient representations from health records and predict what happens next, without leakage.
 
 This is research software, not a medical device.
 """
@@ -7,117 +7,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ehrflow.api import compare, fit, inspect, load, load_model, predict, run, tune, validate
-    from ehrflow.model import Model
-    from ehrflow.studies.results import StudyResult
-    from ehrflow.transformer import PatientTransformer
-    from ehrflow_core import (
-        Bools,
-        Context,
-        Curve,
-        DataError,
-        EhrflowError,
-        Evaluator,
-        EventSequences,
-        EventSource,
-        EventVectors,
-        Features,
-        Floats,
-        Form,
-        Histories,
-        Ints,
-        Labels,
-        Location,
-        Matrix,
-        ModelError,
-        OptionError,
-        Outcome,
-        Predictor,
-        Progress,
-        Records,
-        Representer,
-        Results,
-        Scores,
-        Study,
-        Tally,
-        Timelines,
-        dense,
-        fit_size,
-        hookimpl,
-        option,
-    )
-    from ehrflow_core.assemble import assemble
-    from ehrflow_core.codes import group_codes
-    from ehrflow_core.metrics import score_study
+    from ehrflow.api import *  # noqa: F403
+    from ehrflow.transformer import PatientTransformer as PatientTransformer
+    from ehrflow_core import *  # noqa: F403
+    from ehrflow_core.assemble import assemble as assemble
+    from ehrflow_core.codes import group_codes as group_codes
+    from ehrflow_core.metrics import score_study as score_study
+    from ehrflow_core.questions import *  # noqa: F403
 
-__all__ = [
-    "Bools",
-    "Context",
-    "Curve",
-    "DataError",
-    "EhrflowError",
-    "Evaluator",
-    "EventSequences",
-    "EventSource",
-    "EventVectors",
-    "Features",
-    "Floats",
-    "Form",
-    "Histories",
-    "Ints",
-    "Labels",
-    "Location",
-    "Matrix",
-    "Model",
-    "ModelError",
-    "OptionError",
-    "Outcome",
-    "PatientTransformer",
-    "Predictor",
-    "Progress",
-    "Records",
-    "Representer",
-    "Results",
-    "Scores",
-    "Study",
-    "StudyResult",
-    "Tally",
-    "Timelines",
-    "assemble",
-    "compare",
-    "dense",
-    "fit",
-    "fit_size",
-    "group_codes",
-    "hookimpl",
-    "inspect",
-    "load",
-    "load_model",
-    "option",
-    "predict",
-    "run",
-    "score_study",
-    "tune",
-    "validate",
-]
-
-# Names load on first use, so that `ehrflow --help` and a plugin's import stay quick. The rest come from the core.
-_HOMES = {
-    "ehrflow.api": ("compare", "fit", "inspect", "load", "load_model", "predict", "run", "tune", "validate"),
-    "ehrflow.model": ("Model",),
-    "ehrflow.result": ("StudyResult",),
-    "ehrflow.transformer": ("PatientTransformer",),
-    "ehrflow_core.assemble": ("assemble",),
-    "ehrflow_core.scoring": ("score_study",),
-    "ehrflow_core.grouping": ("group_codes",),
+# Names load on first use, so that `ehrflow --help` and a plugin's import stay quick.
+_WHOLE = ("ehrflow_core", "ehrflow_core.questions", "ehrflow.api")
+_SINGLE = {
+    "PatientTransformer": "ehrflow.transformer",
+    "assemble": "ehrflow_core.assemble",
+    "group_codes": "ehrflow_core.codes",
+    "score_study": "ehrflow_core.metrics",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'ehrflow' has no attribute '{name}'")
-    return getattr(import_module(next((home for home, names in _HOMES.items() if name in names), "ehrflow_core")), name)
+    if name == "__all__":
+        return __dir__()
+    homes = (home for home in _WHOLE if not name.startswith("_") and name in import_module(home).__all__)
+    if home := _SINGLE.get(name) or next(homes, None):
+        return getattr(import_module(home), name)
+    raise AttributeError(f"module 'ehrflow' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted([*_SINGLE, *(name for home in _WHOLE for name in import_module(home).__all__)])

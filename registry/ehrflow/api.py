@@ -1,129 +1,144 @@
-"""The Python API, on the same runner as the command line.
-
-Keyword arguments are the flags' names: `grouping="category"`, `include_repeats=True`. A plugin's options go in a dict
-under its name: `sda={"layers": 2}`, `last_admission={"folds": 10}`. `config=` names a study file.
-`explain=False` skips the search for each disease's top events, and `progress=False` is silent.
-"""
+"""The Python API, on the same runner as the command line."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
-from attrs import evolve
+from attrs import asdict, evolve
 
-from ehrflow.arguments import Data, PathLike, progress_of, request_of
-from ehrflow.engine.loading import inspect_records, opened
+from ehrflow.engine.loading import inspect_data, opened
 from ehrflow.engine.parallel import running
+from ehrflow.keywords import (
+    Data,
+    DataKeywords,
+    FitKeywords,
+    PathLike,
+    RunKeywords,
+    ScoringKeywords,
+    StudyKeywords,
+    read_keywords,
+)
 from ehrflow.model import Model
-from ehrflow.models.model import train
-from ehrflow.models.storage import FILES
-from ehrflow.studies.results import StudyResult
-from ehrflow.studies.runner import Output, run_study
+from ehrflow.models.storage import fit_and_save
+from ehrflow.result import StudyResult, conduct
+from ehrflow.studies.runner import run_study
 from ehrflow.studies.tuning import tune_study
-from ehrflow_core import Progress, Records
-from ehrflow_core.outputs import check_folder
+from ehrflow_core import Records
+
+__all__ = [
+    "Model",
+    "StudyResult",
+    "compare",
+    "fit",
+    "inspect",
+    "load",
+    "load_model",
+    "predict",
+    "run",
+    "tune",
+    "validate",
+]
 
 
-def load(data: Data = None, *, progress: bool | Progress = True, **settings: Any) -> Records:
+def load(data: Data = None, **keywords: Unpack[DataKeywords]) -> Records:
     """Read a data set once, to use in many studies.
 
-    `data` is a path or a database URL, read by `source=`; or pandas or polars frames by table name, in the
-    `warehouse` layout unless `source=` says otherwise. Without it, a synthetic hospital is simulated.
+    Args:
+        data: A path or a database URL; or pandas or polars frames by table name. None simulates a hospital.
+        source: The layout, such as "mimic" or "omop". For frames it defaults to "warehouse".
+        options: Plugins' options, as {"mimic.lab-delay": 4}. A keyword named after the plugin takes them too.
+        config: A study file, which the other keywords override.
+        progress: False is silent.
+
+    >>> patients = pl.DataFrame({"patient_id": ["a", "b"]})
+    >>> diagnoses = pl.DataFrame({"patient_id": ["a"], "date": ["2020-01-31"], "code": ["I50.9"]})
+    >>> load({"patients": patients, "diagnoses": diagnoses}, progress=False).codes["name"].to_list()
+    ['Heart failure, unspecified']
     """
-    request, tables = request_of(data, settings)
-    with running(request.settings, progress_of(progress)) as context, opened(request, tables, context) as records:
-        if tables is None and request.settings.data is None and records.notes:
+    settings, tables, progress = read_keywords(data, keywords)
+    with running(settings, progress) as context, opened(settings, tables, context) as records:
+        if tables is None and settings.data is None and records.notes:
             notes = list(records.notes())  # The simulated files are about to go.
             return evolve(records, notes=lambda: iter(notes))
         return records
 
 
-def inspect(data: Data = None, *, progress: bool | Progress = True, **settings: Any) -> dict[str, Any]:
-    """How many patients, encounters, events and notes were read, and which rows were left out and why."""
-    request, tables = request_of(data, settings)
-    with running(request.settings, progress_of(progress)) as context, opened(request, tables, context) as records:
-        return inspect_records(records, context)
+def inspect(data: Data = None, **keywords: Unpack[DataKeywords]) -> dict[str, Any]:
+    """How many patients, encounters, events and notes `load` reads, and which rows it leaves out and why."""
+    return inspect_data(*read_keywords(data, keywords))
 
 
-def run(
-    data: Data = None,
-    *,
-    out: PathLike | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-    explain: bool = True,
-    progress: bool | Progress = True,
-    **settings: Any,
-) -> StudyResult:
-    """Cross-validate one pipeline: `rep=` and `pred=`, or the most accurate one."""
-    return run_study(
-        *request_of(data, settings), Output.at(out, overwrite, resume, explain), progress_of(progress), compare=False
-    )
+def run(data: Data = None, **keywords: Unpack[RunKeywords]) -> StudyResult:
+    """Cross-validate one pipeline.
+
+    Args:
+        data: `Records`, or whatever `load` takes, with its keywords.
+        rep: The representer, such as "counts" or "counts+topics,sda".
+        pred: The predictor's name, or a scikit-learn classifier. Without `rep` and `pred`, the default pipeline runs.
+        eval: The study design.
+        grouping, top, targets, include_repeats: Which diseases to predict.
+        out, overwrite, resume: The folder to write; whether to replace it, or continue the study that stopped there.
+        explain: False skips the search for each outcome's top events.
+
+    >>> from ehrflow.testing import sample_records
+    >>> run(sample_records(), rep="counts", pred="lr", top=1, explain=False, progress=False).best.name
+    'counts/lr'
+    """
+    return conduct(partial(run_study, compare=False), data, keywords)
 
 
-def compare(
-    data: Data = None,
-    pipelines: Sequence[str] = (),
-    *,
-    out: PathLike | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-    explain: bool = True,
-    progress: bool | Progress = True,
-    **settings: Any,
-) -> StudyResult:
-    """Run pipelines such as "counts/lr" on the same cases and folds, with paired differences."""
-    request = request_of(data, settings | ({"pipelines": pipelines} if pipelines else {}))
-    return run_study(*request, Output.at(out, overwrite, resume, explain), progress_of(progress), compare=True)
+def compare(data: Data = None, pipelines: Sequence[str] = (), **keywords: Unpack[RunKeywords]) -> StudyResult:
+    """Run `pipelines`, such as "counts/lr", on the same cases and folds, with paired differences. See `run`."""
+    return conduct(partial(run_study, compare=True), data, {**keywords, "pipelines": pipelines or None})
 
 
 def tune(
     data: Data = None,
-    search: Mapping[str, Sequence[Any] | str] | Sequence[str] = (),
+    search: Mapping[str, Sequence[object] | str] | Sequence[str] = (),
     *,
-    out: PathLike | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-    explain: bool = True,
-    progress: bool | Progress = True,
-    **settings: Any,
+    trials: int | None = None,
+    inner_folds: int | None = None,
+    **keywords: Unpack[RunKeywords],
 ) -> StudyResult:
-    """Search options, nested: `search={"pdps.decay": [0, 5, 10]}`, or a range, `{"pdps.decay": "0..20"}`."""
+    """Search a pipeline's options, nested so that the reported score chose nothing. Otherwise as `run`.
+
+    Args:
+        search: Each option's values, {"pdps.decay": [0, 5, 10]}, or its range, {"pdps.decay": "0..20"}.
+        trials: Let Optuna choose this many trials instead of a grid.
+        inner_folds: Folds within the training patients, on which trials are judged.
+    """
     if isinstance(search, Mapping):
         search = [
             f"{name}={tried if isinstance(tried, str) else ','.join(map(str, tried))}" for name, tried in search.items()
         ]
-    request = request_of(data, settings | ({"search": search} if search else {}))
-    return tune_study(*request, Output.at(out, overwrite, resume, explain), progress_of(progress))
+    return conduct(
+        tune_study, data, {**keywords, "search": search or None, "trials": trials, "inner_folds": inner_folds}
+    )
 
 
-def fit(
-    data: Data = None,
-    *,
-    out: PathLike | None = None,
-    overwrite: bool = False,
-    progress: bool | Progress = True,
-    **settings: Any,
-) -> Model:
-    """Fit one pipeline on all the patients, and save it if `out` is given."""
-    if out is not None:
-        check_folder(Path(out), overwrite=overwrite, owned=FILES)
-    model = Model(train(*request_of(data, settings), progress_of(progress), to_save=out is not None))
-    if out is not None:
-        model.save(out, overwrite=overwrite)
-    return model
+def fit(data: Data = None, **keywords: Unpack[FitKeywords]) -> Model:
+    """Fit one pipeline on all the patients, and save it if `out` is given. The arguments are those of `run`."""
+    (settings, tables, progress), out = read_keywords(data, keywords), keywords.get("out")
+    model = fit_and_save(
+        settings, tables, None if out is None else Path(out), keywords.get("overwrite", False), progress
+    )
+    return Model(**asdict(model, recurse=False))
 
 
-def load_model(path: PathLike) -> Model:
-    return Model.load(path)
+load_model = Model.load
 
 
-def predict(model: Model | PathLike, data: Data = None, **settings: Any) -> pl.DataFrame:
+def predict(
+    model: Model | PathLike, data: Data = None, *, limit: int | None = None, **keywords: Unpack[ScoringKeywords]
+) -> pl.DataFrame:
     """`Model.predict`, for a model or its folder."""
-    return (model if isinstance(model, Model) else Model.load(model)).predict(data, **settings)
+    return (model if isinstance(model, Model) else Model.load(model)).predict(data, limit=limit, **keywords)
 
 
-def validate(model: Model | PathLike, data: Data = None, **settings: Any) -> StudyResult:
+def validate(
+    model: Model | PathLike, data: Data = None, *, explain: bool = True, **keywords: Unpack[StudyKeywords]
+) -> StudyResult:
     """`Model.validate`, for a model or its folder."""
-    return (model if isinstance(model, Model) else Model.load(model)).validate(data, **settings)
+    return (model if isinstance(model, Model) else Model.load(model)).validate(data, explain=explain, **keywords)

@@ -1,79 +1,83 @@
-"""A fitted model, as the Python API and the command line use it."""
+"""A fitted model as the Python API gives it."""
 
-import datetime as dt
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
-from attrs import frozen
+from attrs import asdict
 
-from ehrflow.arguments import Data, PathLike, progress_of, request_of
-from ehrflow.config.options import read_value
-from ehrflow.config.settings import Request
-from ehrflow.engine.loading import SYNTHETIC, InMemory, opened
-from ehrflow.engine.parallel import running
+from ehrflow.keywords import Data, PathLike, ScoringKeywords, StudyKeywords, read_keywords
+from ehrflow.models import model, storage
 from ehrflow.models.card import model_card
-from ehrflow.models.model import Trained
-from ehrflow.models.prediction import Scoring, disease_number
+from ehrflow.models.prediction import Patients, patients_for
 from ehrflow.models.similar_events import similar_events
-from ehrflow.models.storage import load_model, save_model
 from ehrflow.models.validation import validate_model
-from ehrflow.studies.results import StudyResult
-from ehrflow.studies.runner import Output
-from ehrflow_core import OptionError, Progress
-from ehrflow_core.outputs import check_table, write_table
+from ehrflow.result import StudyResult, conduct
+from ehrflow_core import OptionError
+from ehrflow_core.outputs import check_table
 
 
-@frozen(eq=False, repr=False)
-class Model:
-    """Each method takes `data` and settings as `ehrflow.load` does. `source` defaults to the model's own.
+class Model(model.Model):
+    """A pipeline fitted on all of a data set. Each method takes `data` and keywords as `ehrflow.load` does.
 
-    `as_of` is the last day of the history; without it, each patient's own last record is.
+    `source` defaults to the model's own. `as_of` is the last day of the history.
+
+    >>> import ehrflow, ehrflow.testing
+    >>> records = ehrflow.testing.sample_records()
+    >>> fitted = ehrflow.fit(records, rep="counts", pred="lr", top=3, progress=False)
+    >>> fitted.predict(records, limit=1, progress=False).columns[:4]
+    ['patient_id', 'disease', 'name', 'risk']
     """
-
-    trained: Trained
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
-        return cls(load_model(Path(path)))
+        """Open the folder that `fit` or `save` wrote."""
+        return cls(**asdict(storage.load_model(Path(path)), recurse=False))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        save_model(self.trained, Path(path), overwrite=overwrite)
-
-    @property
-    def diseases(self) -> pl.DataFrame:
-        return self.trained.diseases
+        storage.save_model(self, Path(path), overwrite=overwrite)
 
     @property
     def card(self) -> str:
         """The model card, in Markdown."""
-        return model_card(self.trained)
+        return model_card(self)
 
-    def predict(self, data: Data = None, *, limit: int | None = None, **settings: Any) -> pl.DataFrame:
-        """patient_id, disease, name and risk: each patient's new diseases, likeliest first, or the first `limit`."""
-        with self._scoring(data, **settings) as scoring:
-            return pl.concat(scoring.predictions(limit and _limit(limit)))
+    def predict(
+        self, data: Data = None, *, limit: int | None = None, **keywords: Unpack[ScoringKeywords]
+    ) -> pl.DataFrame:
+        """Each patient's risks, highest first, or only the first `limit` of them."""
+        with self._patients(data, keywords) as patients:
+            return pl.concat(patients.predictions(limit and _limit(limit)))
 
-    def embed(self, data: Data = None, **settings: Any) -> pl.DataFrame:
+    def embed(self, data: Data = None, **keywords: Unpack[ScoringKeywords]) -> pl.DataFrame:
         """patient_id and one column for each feature."""
-        with self._scoring(data, **settings) as scoring:
-            return pl.concat(scoring.embeddings())
+        with self._patients(data, keywords) as patients:
+            return pl.concat(patients.embeddings())
 
     def write_predictions(
-        self, data: Data, out: PathLike, *, limit: int | None = None, overwrite: bool = False, **settings: Any
+        self,
+        data: Data,
+        out: PathLike,
+        *,
+        limit: int | None = None,
+        overwrite: bool = False,
+        **keywords: Unpack[ScoringKeywords],
     ) -> int:
         """`predict` straight to CSV or Parquet, a batch at a time. Returns the number of rows."""
         check_table(Path(out), overwrite=overwrite)
-        with self._scoring(data, **settings) as scoring:
-            return self._write(scoring, scoring.predictions(limit and _limit(limit)), out, overwrite)
+        with self._patients(data, keywords) as patients:
+            return patients.write(patients.predictions(limit and _limit(limit)), Path(out), overwrite)
 
-    def write_embeddings(self, data: Data, out: PathLike, *, overwrite: bool = False, **settings: Any) -> int:
+    def write_embeddings(
+        self, data: Data, out: PathLike, *, overwrite: bool = False, **keywords: Unpack[ScoringKeywords]
+    ) -> int:
         """`embed` straight to CSV or Parquet, a batch at a time. Returns the number of rows."""
         check_table(Path(out), overwrite=overwrite)
-        with self._scoring(data, **settings) as scoring:
-            return self._write(scoring, scoring.embeddings(), out, overwrite)
+        with self._patients(data, keywords) as patients:
+            return patients.write(patients.embeddings(), Path(out), overwrite)
 
     def explain(
         self,
@@ -82,72 +86,31 @@ class Model:
         disease: str | int,
         patient: str | int | None = None,
         limit: int = 20,
-        **settings: Any,
+        **keywords: Unpack[ScoringKeywords],
     ) -> pl.DataFrame:
-        """The events that drive a disease. `effect` is how far the risk falls when the event is taken out."""
-        disease_number(self.trained, str(disease))  # An unknown disease is refused before the data is read.
-        with self._scoring(data, **settings) as scoring:
-            return scoring.explanation(str(disease), None if patient is None else str(patient), _limit(limit))
+        """The events that drive a `disease`, overall or for one `patient`. `effect` is the risk lost without each."""
+        column = self.column_of(str(disease))
+        with self._patients(data, keywords) as patients:
+            return patients.explanation(column, None if patient is None else str(patient), _limit(limit))
 
     def similar_events(self, event: str, *, limit: int = 10) -> pl.DataFrame:
         """The events whose vectors are nearest to this code or name, by cosine."""
-        return similar_events(self.trained, str(event), _limit(limit))
+        return similar_events(self, str(event), _limit(limit))
 
     def similar_patients(
-        self, data: Data = None, *, patient: str | int, limit: int = 10, **settings: Any
+        self, data: Data = None, *, patient: str | int, limit: int = 10, **keywords: Unpack[ScoringKeywords]
     ) -> pl.DataFrame:
         """The patients of `data` whose features are nearest to this one's, by cosine."""
-        with self._scoring(data, **settings) as scoring:
-            return scoring.similar_patients(str(patient), _limit(limit))
+        with self._patients(data, keywords) as patients:
+            return patients.similar_patients(str(patient), _limit(limit))
 
-    def validate(
-        self,
-        data: Data = None,
-        *,
-        out: PathLike | None = None,
-        overwrite: bool = False,
-        explain: bool = True,
-        progress: bool | Progress = True,
-        **settings: Any,
-    ) -> StudyResult:
+    def validate(self, data: Data = None, *, explain: bool = True, **keywords: Unpack[StudyKeywords]) -> StudyResult:
         """Score the model on other data, without refitting."""
-        return validate_model(
-            self.trained,
-            *self._request(data, settings),
-            Output.at(out, overwrite, explain=explain),
-            progress_of(progress),
-        )
+        return conduct(partial(validate_model, self), data, {**keywords, "explain": explain})
 
-    def _request(self, data: Data, settings: dict[str, Any]) -> tuple[Request, InMemory]:
-        """Descriptors are normalised as they were in training."""
-        (request, tables), own = request_of(data, settings), self.trained.study_file
-        if tables is None and request.settings.source is None:
-            request = request.but(source=own.get("source"))
-        return request.but(keep_drug_spellings=own["keep-drug-spellings"]), tables
-
-    @contextmanager
-    def _scoring(
-        self, data: Data, *, as_of: str | dt.date | None = None, progress: bool | Progress = True, **settings: Any
-    ) -> Iterator[Scoring]:
-        request, tables = self._request(data, settings)
-        day = read_value(as_of, dt.date | None, "--as-of")
-        with running(request.settings, progress_of(progress)) as context:
-            with opened(request, tables, context) as records:
-                scoring = Scoring.of(self.trained, records, day, context)
-            if self._is_synthetic(scoring):
-                context.progress.notice(SYNTHETIC if records.synthetic else "The model was fitted on synthetic data.")
-            yield scoring
-
-    def _is_synthetic(self, scoring: Scoring) -> bool:
-        return bool(scoring.met.labelled.synthetic or self.trained.training["synthetic"])
-
-    def _write(self, scoring: Scoring, batches: Iterator[pl.DataFrame], out: PathLike, overwrite: bool) -> int:
-        marks = {"data": SYNTHETIC} if self._is_synthetic(scoring) else None
-        return write_table(batches, Path(out), overwrite=overwrite, metadata=marks)
-
-    def __repr__(self) -> str:
-        settings, cases = self.trained.study_file, self.trained.training["cases"]
-        return f"<Model {settings['rep']}/{settings['pred']}: {len(self.diseases)} diseases, {cases:,} training cases>"
+    def _patients(self, data: Data, keywords: Mapping[str, Any]) -> AbstractContextManager[Patients]:
+        settings, tables, progress = read_keywords(data, {**keywords, "as_of": None})
+        return patients_for(self, settings, tables, keywords.get("as_of"), progress)
 
     def _repr_markdown_(self) -> str:
         return self.card

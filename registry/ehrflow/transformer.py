@@ -8,10 +8,10 @@ import polars as pl
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ehrflow.config.pipelines import parse_representers
-from ehrflow.config.settings import Request
-from ehrflow.engine.fitted import FittedStep, transform
-from ehrflow.engine.fitting import fit_steps
+from ehrflow.config.pipelines import Step, parse_representers
+from ehrflow.config.settings import Settings
+from ehrflow.engine.fitted import transform
+from ehrflow.engine.fold import fit_steps
 from ehrflow.engine.loading import timelines_for
 from ehrflow.engine.parallel import running
 from ehrflow_core import TIME, DataError, Histories, Matrix, Records
@@ -36,11 +36,11 @@ class PatientTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return type(self)(**self.get_params(deep=False))
 
     def fit(self, X: Any, y: Any = None) -> "PatientTransformer":
-        request = Request.of({**(self.options or {}), "seed": self.seed})
-        steps = parse_representers(self.rep, request)
-        with running(request.settings, None) as context:
+        settings = Settings.of({**(self.options or {}), "seed": self.seed})
+        steps = parse_representers(self.rep, settings)
+        with running(settings, None) as context:
             self.timelines_, _ = timelines_for(self.records, [s.plugin for step in steps for s in step.walk()], context)
-            histories, fitted = self._histories(X), dict[str, FittedStep]()
+            histories, fitted = self._histories(X), dict[str, Step]()
             fit_steps(steps, histories, context, fitted)
         self.steps_ = tuple(fitted[step.key] for step in steps)
         self.names_ = transform(self.steps_, histories.take(slice(1))).names

@@ -1,4 +1,9 @@
-"""Turning scores into risks, and judging whether risks can be believed."""
+"""Turning scores into risks, and judging whether risks can be believed.
+
+The curve is logistic recalibration (Cox, 1958), known as Platt scaling for scores that are not probabilities. Its slope
+and intercept shrink across outcomes by empirical Bayes, with DerSimonian and Laird's (1986) moment estimate of how much
+the outcomes truly differ.
+"""
 
 from typing import NamedTuple
 
@@ -69,8 +74,8 @@ def calibrate(scores: Floats, labels: Bools, eligible: Bools, *, probabilities: 
     slopes, intercepts = lines.fit(prior=np.maximum(slopes, floor) * varies, precision=1e12)
     if probabilities and varies.any():
         at_best = lines.derivatives(slopes, intercepts)
-        shifts = intercepts - centres + (slopes - 1) * at_best.coupling / at_best.stiffness
-        intercepts[varies] -= _chance_part(shifts[varies], at_best.stiffness[varies])
+        shifts = intercepts - centres + (slopes - 1) * at_best.coupling / at_best.information
+        intercepts[varies] -= _chance_part(shifts[varies], at_best.information[varies])
     slopes = slopes / scales
     curves = Calibration(probabilities, low, high, slopes, intercepts - slopes * centres, np.ones_like(low))
     risks = curves.risks(np.nan_to_num(scores))
@@ -79,7 +84,7 @@ def calibrate(scores: Floats, labels: Bools, eligible: Bools, *, probabilities: 
 
 
 def _true_variance(gradient: Floats, curvature: Floats, usual_scatter: float) -> float:
-    """Between diseases, by the method of moments: how far their pulls on a shared value exceed what chance gives."""
+    """Between diseases, by the method of moments: how far their scores at a shared value exceed what chance gives."""
     gradient, curvature = gradient[curvature > 1e-6], curvature[curvature > 1e-6]
     excess = max(float(np.sum(gradient**2 / curvature)) - (len(curvature) - 1), 0)
     seen = excess / curvature.mean() if len(curvature) else 0
@@ -140,8 +145,8 @@ def calibration_slopes(risks: Floats, labels: Bools, eligible: Bools, folds: Int
 class _Derivatives(NamedTuple):
     """Of the log-likelihood. Those in the slope allow for the intercept's moving with it."""
 
-    pull: Floats  # first, in the intercept
-    stiffness: Floats  # second, negated
+    score: Floats  # first, in the intercept
+    information: Floats  # second, negated
     coupling: Floats  # in both, negated
     gradient: Floats  # first, in the slope
     curvature: Floats  # second, negated
@@ -161,24 +166,24 @@ class _Lines:
         values, anchored = self._values, _sigmoid(intercepts)
         risks = _sigmoid(values * slopes.astype(np.float32) + intercepts.astype(np.float32)) * self._used
         errors, weights = self._labels - risks, risks * (1 - risks)
-        pull = errors.sum(axis=0, dtype=np.float64) + self._anchor * (self._typical - anchored)
-        stiffness = weights.sum(axis=0, dtype=np.float64) + self._anchor * anchored * (1 - anchored) + 1e-12
+        score = errors.sum(axis=0, dtype=np.float64) + self._anchor * (self._typical - anchored)
+        information = weights.sum(axis=0, dtype=np.float64) + self._anchor * anchored * (1 - anchored) + 1e-12
         weights *= values
         coupling = weights.sum(axis=0, dtype=np.float64)
-        gradient = (errors * values).sum(axis=0, dtype=np.float64) - coupling * pull / stiffness
-        curvature = (weights * values).sum(axis=0, dtype=np.float64) - coupling**2 / stiffness
-        return _Derivatives(pull, stiffness, coupling, gradient, curvature)
+        gradient = (errors * values).sum(axis=0, dtype=np.float64) - coupling * score / information
+        curvature = (weights * values).sum(axis=0, dtype=np.float64) - coupling**2 / information
+        return _Derivatives(score, information, coupling, gradient, curvature)
 
     def fit(self, *, prior: float | Floats, precision: float, together: tuple[int, ...] = ()) -> tuple[Floats, Floats]:
         """Slopes and intercepts, under a normal prior on the slope. Columns along the axes `together` share one."""
         slopes, intercepts = np.zeros(self._base_rates.shape) + prior, self._base_rates
         for _ in range(50):
-            pull, stiffness, coupling, *in_slope = self.derivatives(slopes, intercepts)
+            score, information, coupling, *in_slope = self.derivatives(slopes, intercepts)
             gradient, curvature = (part.sum(axis=together, keepdims=True) for part in in_slope)
             # Bounded steps keep Newton's method from overshooting where risks are extreme.
             reach = 0.5 + np.abs(slopes) / 2
             step = np.clip((gradient - precision * (slopes - prior)) / (np.abs(curvature) + precision), -reach, reach)
-            shift = np.clip((pull - coupling * step) / stiffness, -1.5, 1.5)
+            shift = np.clip((score - coupling * step) / information, -1.5, 1.5)
             slopes, intercepts = slopes + step, intercepts + shift
             if max(np.abs(step).max(), np.abs(shift).max()) < 1e-3:
                 break

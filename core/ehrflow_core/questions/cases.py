@@ -1,5 +1,7 @@
 """What the study designs share."""
 
+import hashlib
+
 import numpy as np
 import polars as pl
 from attrs import Factory, define
@@ -16,7 +18,6 @@ from ehrflow_core import (
     Records,
     Timelines,
     option,
-    shuffle_patients,
 )
 
 
@@ -61,3 +62,11 @@ def given_splits(records: Records, flag: str) -> Ints:
         raise DataError(f"{flag} needs a data set with a held_out split, and this one has none. Leave the option out.")
     folds = {"held_out": 0, "tuning": VALIDATION}
     return splits.replace_strict(folds, default=NEVER_HELD_OUT, return_dtype=pl.Int32).to_numpy()
+
+
+def shuffle_patients(patient_ids: pl.Series, patients: Ints, seed: int) -> Ints:
+    """These patients in an order set by the seed and their own identifiers, not by their records."""
+    digests = [
+        hashlib.blake2b(f"{seed}:{name}".encode(), digest_size=8).digest() for name in patient_ids.gather(patients)
+    ]
+    return patients[np.argsort(np.frombuffer(b"".join(digests), dtype=">u8"), kind="stable")]

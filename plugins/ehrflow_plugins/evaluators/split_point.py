@@ -27,10 +27,9 @@ from ehrflow_core import (
     end_of_day,
     hookimpl,
     option,
-    shuffle_patients,
 )
 from ehrflow_core.metrics import rank_by_patient, score_study
-from ehrflow_core.questions import Diagnoses, Funnel, describe, resamples_option
+from ehrflow_core.questions import Diagnoses, Funnel, describe, resamples_option, shuffle_patients
 
 _WINDOWS = (30, 60, 90, 180)
 _MOST_EXTRA_CUTOFFS = 20
@@ -100,7 +99,7 @@ class SplitPoint:
             **{name: np.concatenate([part[name] for part in labelled]) for name in ("labels", "eligible", "present")},
             days=labelled[0]["days"],
             patient_folds=patient_folds,
-            learners=np.isin(
+            learn_from=np.isin(
                 np.arange(len(patient_folds)), cohort.known(split, self.min_records, alive=False)["patient"]
             ),
             learn_until=split,

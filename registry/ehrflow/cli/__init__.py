@@ -1,16 +1,17 @@
 """The `ehrflow` command."""
 
+import argparse
 import gc
 import os
-import re
-import sys
 from contextlib import suppress
 
 
 def main() -> None:
     # polars sizes its pool of threads as it is imported, which is before any flag has been parsed.
-    if jobs := re.search(r"(?:^|\0)--jobs[\0=]([1-9]\d{0,2})(?:\0|$)", "\0".join(sys.argv[1:])):
-        os.environ.setdefault("POLARS_MAX_THREADS", jobs[1])
+    early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    early.add_argument("--jobs", nargs="?", default="", const="")
+    if (jobs := early.parse_known_args()[0].jobs).isdecimal() and 0 < int(jobs) < 1000:
+        os.environ.setdefault("POLARS_MAX_THREADS", jobs)
     # Start-up makes many objects and no garbage, so collecting during it, or walking them later, only costs time.
     gc.disable()
     from ehrflow.cli.app import run

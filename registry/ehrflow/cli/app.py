@@ -15,7 +15,7 @@ from ehrflow.cli import data, models, plugins, studies
 from ehrflow.cli.flags import PLUGIN_FLAGS, with_settings
 from ehrflow.cli.screen import fail, progress, show_line
 from ehrflow.config.discovery import catalogue
-from ehrflow.config.settings import DATA, SEARCH, STUDY, Request
+from ehrflow.config.settings import DATA, SEARCH, STUDY, Settings
 from ehrflow_core import EhrflowError
 
 _RUN = ("seed", "jobs", "device", "scheduler")
@@ -72,11 +72,10 @@ def _extra_command(function: Callable[..., str]) -> Callable[..., None]:
     signature = inspect.signature(function, eval_str=True)
     wants_context = "context" in signature.parameters
 
-    def command(settings: dict[str, Any], **arguments: Any) -> None:
+    def command(settings: Settings, **arguments: Any) -> None:
         from ehrflow.engine.parallel import running
 
-        config = settings.pop("config", None)
-        with running(Request.of(settings, config).settings, progress()) as context:
+        with running(settings, progress()) as context:
             line = function(**arguments, **({"context": context} if wants_context else {}))
         show_line(line)
 
@@ -98,10 +97,15 @@ def run() -> NoReturn:
         status = 130
     except EhrflowError as error:
         status = fail(str(error))
-    except Exception as error:
-        if (message := _shortage(error)) is None:
-            raise
-        status = fail(message)
+    except MemoryError:
+        status = fail("Memory ran out, so no result was written. Lower --jobs; a study takes --resume.")
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            status = fail("The disk is full, so no result was written. Free some space; a study takes --resume.")
+        else:
+            status = fail(
+                f"Cannot use {error.filename or 'a file'}: {error.strerror or error}. Check the path and its permissions."
+            )
     if status == 130:
         fail("Stopped. Nothing half-written was left; a study with --out can go on with --resume.", label="")
     if status:
@@ -109,26 +113,3 @@ def run() -> NoReturn:
         sys.stdout.flush()
         os._exit(status)
     sys.exit(0)
-
-
-def _shortage(error: Exception) -> str | None:
-    """The message for a lack of disk, memory or permission, which each library reports in its own way."""
-    words = f"{type(error).__name__} {error}".lower()
-    if (
-        getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        or "no space left" in words
-        or "file too large" in words
-    ):
-        return "The disk is full, so no result was written. Free some space, then run again; a study takes --resume."
-    if isinstance(error, MemoryError) or any(
-        sign in words
-        for sign in ("outofmemory", "out of memory", "allocate memory", "bad_alloc", "can't start new thread")
-    ):
-        return (
-            "Memory ran out, so no result was written. Lower --jobs, or use a larger machine; a study takes --resume."
-        )
-    if "killedworker" in words:
-        return "The cluster's workers keep dying, most likely for lack of memory. Give them more, then use --resume."
-    if isinstance(error, OSError) and error.filename:
-        return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
-    return None

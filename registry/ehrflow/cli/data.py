@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import polars as pl
 import typer
@@ -13,6 +13,9 @@ from ehrflow.cli.flags import Overwrite
 from ehrflow.cli.screen import progress, show, show_line
 from ehrflow.cli.terminal import data_tables
 from ehrflow.config.discovery import catalogue, suggest
+from ehrflow.config.settings import Settings
+from ehrflow.engine.loading import SYNTHETIC, inspect_data, opened
+from ehrflow.engine.parallel import running
 from ehrflow_core import Exports, OptionError
 from ehrflow_core.outputs import check_table, write_table
 
@@ -20,12 +23,10 @@ _EVENTS_A_BATCH = 1_000_000
 
 
 def inspect(
-    settings: dict[str, Any], as_json: Annotated[bool, typer.Option("--json", metavar=" ", help="Print JSON.")] = False
+    settings: Settings, as_json: Annotated[bool, typer.Option("--json", metavar=" ", help="Print JSON.")] = False
 ) -> None:
     """Count what was read, and show each row left out with its reason."""
-    from ehrflow import api
-
-    summary = api.inspect(progress=progress(), **settings)
+    summary = inspect_data(settings, None, progress())
     if as_json:
         print(json.dumps(summary, indent=1))
     else:
@@ -41,7 +42,7 @@ def _in_order(events: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 
 def export(
-    settings: dict[str, Any],
+    settings: Settings,
     out: Annotated[
         Path, typer.Option(metavar="FILE", help="A .csv or .parquet file; with --format, a folder.", show_default=False)
     ],
@@ -51,11 +52,6 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write the events as read, with the time at which each became known."""
-    from ehrflow.arguments import request_of
-    from ehrflow.engine.loading import SYNTHETIC, opened
-    from ehrflow.engine.parallel import running
-
-    request, _ = request_of(settings.pop("data", None), settings)
     writers = [plugin.name for plugin in catalogue().of_role("source") if issubclass(plugin.target, Exports)]
     if layout is None or out.suffix.lower() == f".{layout}":
         layout = None
@@ -65,12 +61,12 @@ def export(
             f"Cannot write --format {layout}. {suggest(layout, writers)} Or end --out in .csv or .parquet."
         )
     with (
-        running(request.settings, progress()) as context,
-        opened(request, None, context) as records,
+        running(settings, progress()) as context,
+        opened(settings, None, context) as records,
         context.progress.task("Writing"),
     ):
         if layout:
-            request.plugin(layout).export(records, out, context, overwrite=overwrite)
+            settings.plugin(layout).export(records, out, context, overwrite=overwrite)
         else:
             batches = map(records.readable, _in_order(records.events))
             write_table(batches, out, overwrite=overwrite, metadata={"data": SYNTHETIC} if records.synthetic else None)

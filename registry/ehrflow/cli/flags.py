@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from ehrflow.config.discovery import suggest
-from ehrflow.config.settings import SETTINGS
+from ehrflow.config.settings import SETTINGS, Settings
 from ehrflow_core import OptionError
 
 _REPEATED = {"pipelines": "--pipeline", "search": "--search"}
@@ -54,7 +54,7 @@ def _flag(name: str, panel: str) -> inspect.Parameter:
 
 
 def with_settings(function: Callable[..., None], panels: dict[str, Sequence[str]]) -> Callable[..., None]:
-    """The command with these settings as flags. It gets those that were given, as its `settings` argument."""
+    """The command with these settings as flags. It gets them as its `settings` argument."""
     flags = [_flag(name, panel) for panel, names in panels.items() for name in names] + [_parameter("config", _CONFIG)]
     declared = inspect.signature(function, eval_str=True).parameters
     own = [parameter.replace(kind=parameter.KEYWORD_ONLY) for name, parameter in declared.items() if name != "settings"]
@@ -67,7 +67,7 @@ def with_settings(function: Callable[..., None], panels: dict[str, Sequence[str]
 
     def command(*, invocation: typer.Context, **arguments: Any) -> None:
         given = {flag.name: arguments[flag.name] for flag in flags if arguments[flag.name] not in (None, False, [])}
-        function(settings=given | _plugin_flags(invocation), **{p.name: arguments[p.name] for p in own})
+        function(settings=Settings.of(given | _plugin_flags(invocation)), **{p.name: arguments[p.name] for p in own})
 
     parameters = [_parameter("invocation", typer.Context), *own, *flags, *idle]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

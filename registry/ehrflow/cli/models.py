@@ -1,21 +1,24 @@
 """`fit`, and the commands that use a saved model."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ehrflow.cli.flags import Overwrite
 from ehrflow.cli.screen import progress, show, show_line
-from ehrflow.cli.studies import Out, show_study
+from ehrflow.cli.studies import Out, out_folder, show_study
 from ehrflow.cli.terminal import frame_table, table, text
+from ehrflow.config.settings import Settings
 from ehrflow_core import OptionError
 from ehrflow_core.outputs import check_table, write_table
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from ehrflow.model import Model
+    from ehrflow.models.model import Model
+    from ehrflow.models.prediction import Patients
 
 Folder = Annotated[
     Path, typer.Argument(metavar="MODEL", help="The folder that `ehrflow fit` wrote.", show_default=False)
@@ -30,13 +33,19 @@ Limit = Annotated[int, typer.Option(metavar="N", min=1, help="How many to list."
 
 
 def _open(folder: Path, out: Path | None = None, overwrite: bool = False) -> "Model":
-    from ehrflow.model import Model
+    from ehrflow.models.storage import load_model
 
     if str(folder).startswith("--"):
         raise OptionError(f"Name the model's folder first, before {folder}.")
     if out is not None:
         check_table(out, overwrite=overwrite)
-    return Model.load(folder)
+    return load_model(folder)
+
+
+def _patients(model: "Model", settings: Settings, as_of: str | None) -> AbstractContextManager["Patients"]:
+    from ehrflow.models.prediction import patients_for
+
+    return patients_for(model, settings, None, as_of, progress())
 
 
 def _also_write(frame: "pl.DataFrame", out: Path | None, overwrite: bool) -> None:
@@ -45,21 +54,21 @@ def _also_write(frame: "pl.DataFrame", out: Path | None, overwrite: bool) -> Non
 
 
 def fit(
-    settings: dict[str, Any],
+    settings: Settings,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.", show_default=False)],
     overwrite: Overwrite = False,
 ) -> None:
     """Fit one pipeline on all the patients, and save it with a model card."""
-    from ehrflow import api
+    from ehrflow.models.storage import fit_and_save
 
-    model = api.fit(out=out, overwrite=overwrite, progress=progress(), **settings).trained
+    model = fit_and_save(settings, None, out, overwrite, progress())
     cases = f"{model.training['cases']:,} {'synthetic ' * model.training['synthetic']}cases"
     name = f"{model.study_file['rep']}/{model.study_file['pred']}"
     show_line(f"Fitted {name} for {len(model.diseases)} diseases on {cases}. Wrote {out}; see {out / 'card.md'}.")
 
 
 def predict(
-    settings: dict[str, Any],
+    settings: Settings,
     model: Folder,
     out: OutFile,
     as_of: AsOf = None,
@@ -67,29 +76,27 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Rank each patient's new diseases by risk."""
-    arguments: dict[str, Any] = {"data": None, "as_of": as_of, "progress": progress()} | settings
-    rows = _open(model).write_predictions(out=out, limit=limit, overwrite=overwrite, **arguments)
+    with _patients(_open(model, out, overwrite), settings, as_of) as patients:
+        rows = patients.write(patients.predictions(limit), out, overwrite)
     show_line(f"Wrote {rows:,} risks to {out}.")
 
 
-def embed(
-    settings: dict[str, Any], model: Folder, out: OutFile, as_of: AsOf = None, overwrite: Overwrite = False
-) -> None:
+def embed(settings: Settings, model: Folder, out: OutFile, as_of: AsOf = None, overwrite: Overwrite = False) -> None:
     """Write each patient's vector."""
-    arguments: dict[str, Any] = {"data": None, "as_of": as_of, "progress": progress()} | settings
-    show_line(f"Wrote {_open(model).write_embeddings(out=out, overwrite=overwrite, **arguments):,} patients to {out}.")
+    with _patients(_open(model, out, overwrite), settings, as_of) as patients:
+        rows = patients.write(patients.embeddings(), out, overwrite)
+    show_line(f"Wrote {rows:,} patients to {out}.")
 
 
-def validate(settings: dict[str, Any], model: Folder, out: Out = None, overwrite: Overwrite = False) -> None:
+def validate(settings: Settings, model: Folder, out: Out = None, overwrite: Overwrite = False) -> None:
     """Score a saved model on other data, without refitting."""
-    result = _open(model).validate(
-        out=out, overwrite=overwrite, explain=out is not None, progress=progress(), **settings
-    )
-    show_study(result, out)
+    from ehrflow.models.validation import validate_model
+
+    show_study(validate_model(_open(model), settings, None, out_folder(out, overwrite), progress()), out)
 
 
 def explain(
-    settings: dict[str, Any],
+    settings: Settings,
     model: Folder,
     disease: Annotated[
         str, typer.Option(metavar="D", help="One of the model's diseases, by code or name.", show_default=False)
@@ -102,7 +109,9 @@ def explain(
 ) -> None:
     """List the events that drive a disease's risk, overall or for one patient."""
     opened = _open(model, out, overwrite)
-    found = opened.explain(disease=disease, patient=patient, as_of=as_of, limit=limit, progress=progress(), **settings)
+    column = opened.column_of(disease)
+    with _patients(opened, settings, as_of) as patients:
+        found = patients.explanation(column, patient, limit)
     if found.is_empty():
         return show_line("There is no event to show.")
     title, count = f"What drives {found['disease_name'][0]} ({found['disease'][0]})", "patients"
@@ -117,7 +126,7 @@ def explain(
 
 
 def similar(
-    settings: dict[str, Any],
+    settings: Settings,
     model: Folder,
     event: Annotated[str | None, typer.Option(metavar="CODE", help="An event's code or name.")] = None,
     patient: Patient = None,
@@ -127,11 +136,14 @@ def similar(
     overwrite: Overwrite = False,
 ) -> None:
     """List the nearest events, or the nearest patients."""
+    from ehrflow.models.similar_events import similar_events
+
     opened = _open(model, out, overwrite)
     if event is not None and patient is None:
-        found = opened.similar_events(event, limit=limit)
+        found = similar_events(opened, event, limit)
     elif patient is not None and event is None:
-        found = opened.similar_patients(patient=patient, as_of=as_of, limit=limit, progress=progress(), **settings)
+        with _patients(opened, settings, as_of) as patients:
+            found = patients.similar_patients(patient, limit)
     else:
         raise OptionError("Give either --event CODE, or --patient ID with the data that they are in.")
     show([frame_table(f"Nearest to {event or f'patient {patient}'}", found)])

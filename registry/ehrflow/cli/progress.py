@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 
 from ehrflow.cli.terminal import plain_console, text
-from ehrflow_core import Progress
+from ehrflow_core import Progress, Topic
 
 
 class RichProgress(Progress):
@@ -57,7 +57,7 @@ class RichProgress(Progress):
                 if not self._open:
                     self.close()
 
-    def notice(self, message: str) -> None:
+    def notice(self, message: str, about: Topic = "study") -> None:
         self._console.print(text(f"Note: {message}", "yellow"), soft_wrap=True)
 
     def close(self) -> None:

@@ -1,16 +1,18 @@
 """`run`, `compare` and `tune`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ehrflow.cli.flags import Overwrite
 from ehrflow.cli.screen import progress, show, show_line
 from ehrflow.cli.terminal import study_tables
+from ehrflow.config.settings import Settings
 
 if TYPE_CHECKING:
     from ehrflow.studies.results import StudyResult
+    from ehrflow.studies.runner import Output
 
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Write the report, results, predictions and study file here.")
@@ -26,26 +28,28 @@ def show_study(result: "StudyResult", out: Path | None) -> None:
         show_line(f"Wrote {out}. Open {out / 'report.html'} in a browser.")
 
 
-def _study(command: str, settings: dict[str, Any], out: Path | None, overwrite: bool, resume: bool) -> None:
-    from ehrflow import api
+def out_folder(out: Path | None, overwrite: bool, resume: bool = False) -> "Output":
+    from ehrflow.report.folder import OutFolder
 
-    study = getattr(api, command)
-    show_study(
-        study(out=out, overwrite=overwrite, resume=resume, explain=out is not None, progress=progress(), **settings),
-        out,
-    )
+    return OutFolder(out, overwrite, resume, explain=out is not None)
 
 
-def run(settings: dict[str, Any], out: Out = None, overwrite: Overwrite = False, resume: Resume = False) -> None:
+def run(settings: Settings, out: Out = None, overwrite: Overwrite = False, resume: Resume = False) -> None:
     """Measure how well one pipeline predicts each disease's first diagnosis."""
-    _study("run", settings, out, overwrite, resume)
+    from ehrflow.studies.runner import run_study
+
+    show_study(run_study(settings, None, out_folder(out, overwrite, resume), progress(), compare=False), out)
 
 
-def compare(settings: dict[str, Any], out: Out = None, overwrite: Overwrite = False, resume: Resume = False) -> None:
+def compare(settings: Settings, out: Out = None, overwrite: Overwrite = False, resume: Resume = False) -> None:
     """Run several pipelines on the same cases and folds, beside age and sex alone."""
-    _study("compare", settings, out, overwrite, resume)
+    from ehrflow.studies.runner import run_study
+
+    show_study(run_study(settings, None, out_folder(out, overwrite, resume), progress(), compare=True), out)
 
 
-def tune(settings: dict[str, Any], out: Out = None, overwrite: Overwrite = False, resume: Resume = False) -> None:
+def tune(settings: Settings, out: Out = None, overwrite: Overwrite = False, resume: Resume = False) -> None:
     """Search a pipeline's options, nested so that the reported score chose nothing."""
-    _study("tune", settings, out, overwrite, resume)
+    from ehrflow.studies.tuning import tune_study
+
+    show_study(tune_study(settings, None, out_folder(out, overwrite, resume), progress()), out)

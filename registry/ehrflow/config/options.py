@@ -70,7 +70,8 @@ def spelling(name: str) -> str:
 
 def options_of(cls: type) -> dict[str, Option]:
     hints = get_type_hints(cls)
-    options = [Option(field, hints.get(field.name, str)) for field in attrs.fields(cls) if field.init]
+    fields = [field for field in attrs.fields(cls) if field.init and field.metadata.get("option", True)]
+    options = [Option(field, hints.get(field.name, str)) for field in fields]
     return {option.name: option for option in options}
 
 

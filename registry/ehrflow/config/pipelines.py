@@ -8,7 +8,7 @@ from typing import Any
 from attrs import frozen
 
 from ehrflow.config.discovery import catalogue
-from ehrflow.config.settings import Request
+from ehrflow.config.settings import Settings
 from ehrflow_core import Form, OptionError
 
 DEFAULT_REPRESENTER, DEFAULT_PREDICTOR = "timeline", "multitask"
@@ -19,7 +19,7 @@ _FORMS = {Form.MATRIX: "a matrix", Form.NON_NEGATIVE: "non-negative features", F
 
 @frozen(eq=False)
 class Step:
-    """A configured plugin, fed by the joined columns of `inputs`, or by histories if there are none."""
+    """A plugin, or what it fitted, fed by the joined columns of `inputs`, or by histories if there are none."""
 
     name: str
     plugin: Any
@@ -57,40 +57,39 @@ class Pipeline:
 
     @property
     def learns_from_extras(self) -> bool:
-        return bool(getattr(self.predictor.plugin, "learns_from_extras", False))
+        return Form.EXTRA_ROWS in needs_of(self.predictor.plugin)
 
 
-def pipelines_of(request: Request) -> list[Pipeline]:
-    """The pipelines that the request names, or the default one."""
-    settings = request.settings
+def pipelines_of(settings: Settings) -> list[Pipeline]:
+    """The pipelines that the settings names, or the default one."""
     if settings.pipelines and (settings.rep or settings.pred):
         raise OptionError("Give either --pipeline, or --rep and --pred, not both.")
     if settings.pipelines:
         return list(
-            {pipeline.name: pipeline for pipeline in (parse(text, request) for text in settings.pipelines)}.values()
+            {pipeline.name: pipeline for pipeline in (parse(text, settings) for text in settings.pipelines)}.values()
         )
     pred = settings.pred or DEFAULT_PREDICTOR
     rep = settings.rep
     if rep is None:
-        able = _able_to_feed(_needs(_step(pred, "predictor", request).plugin, Form.MATRIX))
+        able = _able_to_feed(needs_of(_step(pred, "predictor", settings).plugin))
         rep = DEFAULT_REPRESENTER if DEFAULT_REPRESENTER in able or not able else able[0]
-    return [parse(f"{rep}/{pred}", request)]
+    return [parse(f"{rep}/{pred}", settings)]
 
 
-def parse(text: str, request: Request) -> Pipeline:
+def parse(text: str, settings: Settings) -> Pipeline:
     halves = _split(text, "/")
     if len(halves) != 2:
         raise OptionError(f"--pipeline {text} must be a representer and a predictor with / between, such as counts/lr.")
     rep, pred = halves
-    predictor = _step(pred, "predictor", request)
-    return Pipeline(rep, pred, _fed(predictor, parse_representers(rep, request), Form.MATRIX))
+    predictor = _step(pred, "predictor", settings)
+    return Pipeline(rep, pred, _fed(predictor, parse_representers(rep, settings)))
 
 
-def parse_representers(text: str, request: Request) -> tuple[Step, ...]:
+def parse_representers(text: str, settings: Settings) -> tuple[Step, ...]:
     steps: tuple[Step, ...] = ()
     for stage in _split(text, ","):
-        parts = [_step(part, "representer", request) for part in _split(stage, "+")]
-        steps = tuple(_representer(part, steps, request) for part in parts)
+        parts = [_step(part, "representer", settings) for part in _split(stage, "+")]
+        steps = tuple(_representer(part, steps, settings) for part in parts)
     return steps
 
 
@@ -99,18 +98,18 @@ def _split(text: str, separator: str) -> list[str]:
     return [part.strip() for part in re.split(re.escape(separator) + r"(?![^()]*\))", text)]
 
 
-def _step(text: str, role: str, request: Request) -> Step:
+def _step(text: str, role: str, settings: Settings) -> Step:
     name, _, inside = text.partition("(")
     try:
         overrides = dict(pair.split("=", 1) for pair in shlex.split(inside.removesuffix(")")))
     except ValueError:
         raise OptionError(f"Cannot read the options in {text}. Write them like sda(layers=2 units=100).") from None
-    return Step(name.strip(), request.plugin(name.strip(), role, overrides))
+    return Step(name.strip(), settings.plugin(name.strip(), role, overrides))
 
 
-def _representer(step: Step, inputs: tuple[Step, ...], request: Request) -> Step:
-    if Form.HISTORIES not in _needs(step.plugin, Form.HISTORIES):
-        return _fed(step, inputs or (_step(_MATRIX_MAKER, "representer", request),), Form.HISTORIES)
+def _representer(step: Step, inputs: tuple[Step, ...], settings: Settings) -> Step:
+    if Form.HISTORIES not in needs_of(step.plugin, Form.HISTORIES):
+        return _fed(step, inputs or (_step(_MATRIX_MAKER, "representer", settings),))
     if inputs:
         before = "+".join(source.name for source in inputs)
         raise OptionError(
@@ -119,10 +118,10 @@ def _representer(step: Step, inputs: tuple[Step, ...], request: Request) -> Step
     return step
 
 
-def _fed(step: Step, inputs: tuple[Step, ...], default: Form) -> Step:
-    needs = _needs(step.plugin, default)
-    forms = [_gives(source.plugin) for source in inputs]
-    given = Form.MATRIX
+def _fed(step: Step, inputs: tuple[Step, ...]) -> Step:
+    needs = needs_of(step.plugin)
+    forms = [gives_of(source.plugin) for source in inputs]
+    given = Form.MATRIX | Form.EXTRA_ROWS
     if all(Form.NON_NEGATIVE in form for form in forms):
         given |= Form.NON_NEGATIVE
     if any(Form.EVENT_VECTORS in form for form in forms):
@@ -131,9 +130,7 @@ def _fed(step: Step, inputs: tuple[Step, ...], default: Form) -> Step:
         source = "+".join(source.name for source in inputs)
         joiner = "/" if catalogue().find(step.name).role == "predictor" else ","
         working = [f"{name}{joiner}{step.name}" for name in _able_to_feed(needs)]
-        working += [
-            f"{source}/{p.name}" for p in catalogue().of_role("predictor") if _needs(p.target, Form.MATRIX) in given
-        ]
+        working += [f"{source}/{p.name}" for p in catalogue().of_role("predictor") if needs_of(p.target) in given]
         wanted = " and ".join(_FORMS.get(form, "histories") for form in missing)
         raise OptionError(
             f"{step.name} needs {wanted}, which {source} does not give. These work: {', '.join(working)}."
@@ -142,13 +139,16 @@ def _fed(step: Step, inputs: tuple[Step, ...], default: Form) -> Step:
 
 
 def _able_to_feed(needs: Form) -> list[str]:
-    return [plugin.name for plugin in catalogue().of_role("representer") if needs in _gives(plugin.target)]
+    representers = catalogue().of_role("representer")
+    return [plugin.name for plugin in representers if needs in gives_of(plugin.target) | Form.EXTRA_ROWS]
 
 
-def _needs(plugin: Any, default: Form) -> Form:
+def needs_of(plugin: Any, default: Form = Form.MATRIX) -> Form:
     needs: Form = getattr(plugin, "needs", default)
-    return needs
+    return needs | (Form.EXTRA_ROWS if getattr(plugin, "learns_from_extras", False) else needs)  # INTERIM
 
 
-def _gives(plugin: Any) -> Form:
+def gives_of(plugin: Any) -> Form:
+    if getattr(plugin, "gives_probabilities", False):  # INTERIM
+        return Form.PROBABILITIES
     return Form.MATRIX | getattr(plugin, "gives", Form.MATRIX)

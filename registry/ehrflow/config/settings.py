@@ -18,7 +18,7 @@ SEARCH = ("search", "trials", "inner-folds")
 MACHINE = ("jobs", "scheduler")
 
 
-@frozen(kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Settings:
     """The top level of a study file. Each plugin's options form a table under its name."""
 
@@ -43,20 +43,15 @@ class Settings:
     jobs: int | None = option(None, "Cores to use. Unset: all.", minimum=1, maximum=4096)
     device: Device = option("auto", "Where torch models train.")
     scheduler: str | None = option(None, "The address of a Dask scheduler, to spread the work over its cluster.")
-
-
-@frozen(eq=False)
-class Request:
-    """Settings with the plugins' options. `given` names the settings that the user set."""
-
-    settings: Settings
-    options: Mapping[str, Mapping[str, Any]] = field(factory=dict)
-    given: frozenset[str] = frozenset()
+    options: Mapping[str, Mapping[str, Any]] = field(factory=dict, metadata={"option": False})  # by plugin
+    given: frozenset[str] = field(default=frozenset(), metadata={"option": False})  # what the user set
 
     @classmethod
-    def of(cls, values: Mapping[str, Any], config: str | Path | None = None) -> "Request":
-        """`values` override the study file. A plugin's options come as "sda.layers", or as a mapping under "sda"."""
-        flat, values = _flatten(_read_study_file(Path(config)) if config else {}), _flatten(values)
+    def of(cls, values: Mapping[str, Any]) -> "Settings":
+        """`values` override the study file `config`. A plugin's options come as "sda.layers", or under "sda"."""
+        values = {name: value for name, value in values.items() if value is not None}
+        flat = _read_study_file(Path(values.pop("config"))) if "config" in values else {}
+        values = _flatten(values.pop("options", {})) | _flatten(values)
         for rivals in (("rep", "pred"), ("pipelines",)), (("top",), ("targets",)):
             for winners, losers in (rivals, rivals[::-1]):
                 if any(name in values for name in winners):
@@ -69,34 +64,33 @@ class Request:
         for name in ("pipelines", "search"):  # Their commas are their own.
             if isinstance(flat.get(name), str):
                 flat[name] = [flat[name]]
-        request = cls(configure(Settings, flat, "--"), options, frozenset(flat))
+        settings: Settings = evolve(configure(cls, flat, "--"), options=options, given=frozenset(flat))
         for plugin in options:
-            request.plugin(plugin)
-        for role, chosen in (("source", request.settings.source), ("evaluator", request.settings.eval)):
+            settings.plugin(plugin)
+        for role, chosen in (("source", settings.source), ("evaluator", settings.eval)):
             if chosen is not None:
-                request.plugin(chosen, role)
-        return request
+                settings.plugin(chosen, role)
+        return settings
 
     def plugin(self, name: str, role: str | None = None, overrides: Mapping[str, Any] | None = None) -> Any:
         """The named plugin with its options set."""
         values = {**self.options.get(name, {}), **_flatten(overrides or {})}
         return configure(catalogue().find(name, role).target, values, f"--{name}.")
 
-    def but(self, options: Mapping[str, Any] | None = None, **settings: Any) -> "Request":
+    def but(self, options: Mapping[str, Any] | None = None, **settings: Any) -> "Settings":
         """With these settings changed, and these options, named like "sda.layers"."""
         merged = {plugin: dict(values) for plugin, values in self.options.items()}
         for key, value in (options or {}).items():
             plugin, _, name = key.partition(".")
             merged.setdefault(plugin, {})[name] = value
-        return evolve(self, settings=evolve(self.settings, **settings), options=merged)
+        return evolve(self, options=merged, **settings)
 
     def outcome(self, *, extras: bool) -> Outcome:
-        chosen = self.settings
         return Outcome(
-            grouping=chosen.grouping,
-            top=chosen.top,
-            targets=chosen.targets,
-            include_repeats=chosen.include_repeats,
+            grouping=self.grouping,
+            top=self.top,
+            targets=self.targets,
+            include_repeats=self.include_repeats,
             extras=extras,
         )
 
@@ -104,9 +98,9 @@ class Request:
         """Every setting, and every option of these plugins, without any password."""
         from ehrflow_core.tables import redact
 
-        left_out = MACHINE if self.settings.search else (*MACHINE, *SEARCH)
-        content = {name: value for name, value in resolved(self.settings).items() if name not in left_out}
-        if data := self.settings.data:
+        left_out = MACHINE if self.search else (*MACHINE, *SEARCH)
+        content = {name: value for name, value in resolved(self).items() if name not in left_out}
+        if data := self.data:
             content["data"] = str(Path(data).absolute()) if _is_path(data) else redact(data)
         content = {name: value for name, value in content.items() if value not in ("none", [])}
         return content | {name: resolved(self.plugin(name)) for name in plugins}

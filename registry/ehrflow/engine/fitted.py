@@ -6,31 +6,20 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
-from ehrflow_core import EventVectors, Features, Floats, HasEventVectors, Histories, Ints, ModelError
+from ehrflow.config.pipelines import Step
+from ehrflow_core import Features, Floats, Histories, Ints, ModelError
 from ehrflow_core.metrics import Calibration
 
 # Scoring goes in batches of at most this many cases, so that its memory does not grow with patients x features.
 _CASES_A_BATCH = 8192
 
 
-@frozen(eq=False)
-class FittedStep:
-    name: str
-    fitted: Any
-    inputs: tuple["FittedStep", ...] = ()
-
-    def walk(self) -> Iterator["FittedStep"]:
-        for step in self.inputs:
-            yield from step.walk()
-        yield self
-
-
-def transform(steps: tuple[FittedStep, ...], histories: Histories, done: dict[int, Features] | None = None) -> Features:
+def transform(steps: tuple[Step, ...], histories: Histories, done: dict[int, Features] | None = None) -> Features:
     """The steps' columns side by side. `done` keeps each step's features for these histories, by its `id`."""
     done = {} if done is None else done
     for step in steps:
         if id(step) not in done:
-            features = step.fitted.transform(transform(step.inputs, histories, done) if step.inputs else histories)
+            features = step.plugin.transform(transform(step.inputs, histories, done) if step.inputs else histories)
             if not isinstance(features, Features) or len(features) != len(histories):
                 raise ModelError(f"{step.name} must give `Features` with one row a case. Tell its author.")
             done[id(step)] = features
@@ -51,25 +40,21 @@ def checked_scores(name: str, scores: Any, shape: tuple[int, int]) -> Floats:
 
 @frozen(eq=False)
 class FittedPipeline:
-    predictor: FittedStep
+    predictor: Step
     calibration: Calibration
     diseases: Ints | None = None  # which to give risks for, if not all
 
     @property
     def parts(self) -> list[Any]:
         """The plugins' fitted objects."""
-        return [step.fitted for step in self.predictor.walk()]
-
-    @property
-    def event_vectors(self) -> EventVectors | None:
-        return next((part.event_vectors for part in self.parts if isinstance(part, HasEventVectors)), None)
+        return [step.plugin for step in self.predictor.walk()]
 
     def features(self, histories: Histories) -> Features:
         return transform(self.predictor.inputs, histories)
 
     def risks_from(self, features: Features) -> Floats:
         shape = (len(features), len(self.calibration.slopes))
-        scores = checked_scores(self.predictor.name, self.predictor.fitted.predict(features), shape)
+        scores = checked_scores(self.predictor.name, self.predictor.plugin.predict(features), shape)
         risks = self.calibration.risks(scores)
         return risks if self.diseases is None else risks[:, self.diseases]
 

@@ -1,4 +1,4 @@
-"""From a request to records: the source, the simulated default, normalised descriptors, and notes."""
+"""From a settings to records: the source, the simulated default, normalised descriptors, and notes."""
 
 import tempfile
 from collections import Counter
@@ -12,8 +12,9 @@ import numpy as np
 import polars as pl
 
 from ehrflow.config.discovery import catalogue, suggest
-from ehrflow.config.settings import Request
-from ehrflow_core import Context, DataError, OptionError, ReadsNotes, Records, Simulates, Tally, Timelines
+from ehrflow.config.settings import Settings
+from ehrflow.engine.parallel import running
+from ehrflow_core import Context, DataError, OptionError, Progress, ReadsNotes, Records, Simulates, Tally, Timelines
 from ehrflow_core.codes import apply_code_map, name_codes, normalise_drugs
 
 SYNTHETIC = "This is synthetic data. Results on it are no evidence for any method."
@@ -21,29 +22,28 @@ SYNTHETIC = "This is synthetic data. Results on it are no evidence for any metho
 InMemory = Records | Mapping[str, Any] | None
 
 
-def with_source(request: Request, data: InMemory) -> Request:
-    """The request with its source settled, where the user left it to the default."""
-    if request.settings.source or isinstance(data, Records):
-        return request
-    if request.settings.data:
+def with_source(settings: Settings, data: InMemory) -> Settings:
+    """The settings with its source settled, where the user left it to the default."""
+    if settings.source or isinstance(data, Records):
+        return settings
+    if settings.data:
         sources = (plugin.name for plugin in catalogue().of_role("source"))
         raise OptionError(f"--data needs --source, to say how it is laid out. {suggest('', sources)}")
-    return request.but(source="mimic" if data is None else "warehouse")
+    return settings.but(source="mimic" if data is None else "warehouse")
 
 
 @contextmanager
-def opened(request: Request, data: InMemory, context: Context) -> Iterator[Records]:
+def opened(settings: Settings, data: InMemory, context: Context) -> Iterator[Records]:
     """The records. Their notes can be read until the block ends."""
-    settings = request.settings
     if isinstance(data, Records):
-        yield _normalised(data, request) if settings.code_map else data
+        yield _normalised(data, settings) if settings.code_map else data
         return
-    name = str(with_source(request, data).settings.source)
-    source = request.plugin(name, "source")
+    name = str(with_source(settings, data).source)
+    source = settings.plugin(name, "source")
     load = source.load
     if (location := settings.data if data is None else data) is not None:
         with context.progress.task("Reading the records"):
-            records = _normalised(load(location, context), request)
+            records = _normalised(load(location, context), settings)
         yield records
         return
     if not isinstance(source, Simulates):
@@ -52,14 +52,14 @@ def opened(request: Request, data: InMemory, context: Context) -> Iterator[Recor
         with context.progress.task("Simulating a synthetic hospital"):
             source.simulate(hospital := Path(folder) / "hospital", context)
             records = load(str(hospital), context)
-        yield attrs.evolve(_normalised(records, request), synthetic=True)
+        yield attrs.evolve(_normalised(records, settings), synthetic=True)
 
 
-def _normalised(records: Records, request: Request) -> Records:
+def _normalised(records: Records, settings: Settings) -> Records:
     codes = records.codes
-    if request.settings.code_map:
-        codes = apply_code_map(codes, request.settings.code_map)
-    if not request.settings.keep_drug_spellings:
+    if settings.code_map:
+        codes = apply_code_map(codes, settings.code_map)
+    if not settings.keep_drug_spellings:
         codes = normalise_drugs(codes)
     codes = name_codes(codes)
     identity = ["kind", "system", "code"]
@@ -123,9 +123,10 @@ def ungrouped(records: Records, groups: pl.DataFrame) -> Tally:
     return Tally("diagnoses", "kept", "the code has no disease group, so it is a feature but never a label", rows)
 
 
-def inspect_records(records: Records, context: Context) -> dict[str, Any]:
+def inspect_data(settings: Settings, data: InMemory, progress: Progress | None) -> dict[str, Any]:
     """`summarise`, with the notes counted too."""
     passed_over = Counter[tuple[Any, ...]]()
-    with context.progress.task("Counting the notes"):
-        notes = sum(len(batch) for batch in read_notes(records, passed_over))
-    return summarise(records, tallies(passed_over)) | {"notes": notes}
+    with running(settings, progress) as context, opened(settings, data, context) as records:
+        with context.progress.task("Counting the notes"):
+            notes = sum(len(batch) for batch in read_notes(records, passed_over))
+        return summarise(records, tallies(passed_over)) | {"notes": notes}

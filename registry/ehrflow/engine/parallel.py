@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from attrs import evolve
 
 from ehrflow.config.settings import Settings
-from ehrflow_core import Context, OptionError, Progress, one_core, usable_cores
+from ehrflow_core import Context, EhrflowError, Notice, OptionError, Progress, Topic, one_core, usable_cores
 
 Result = TypeVar("Result")
 _CONNECT_SECONDS = 10
@@ -19,7 +19,7 @@ class Notices(Progress):
     """Keeps notices for the results, passes everything on, and stops threads whose study has been abandoned."""
 
     def __init__(self, shown: Progress | None = None) -> None:
-        self.messages: dict[str, None] = {}
+        self.messages: dict[Notice, None] = {}
         self.abandoned = False
         self._shown = shown or Progress()
         self._lock = threading.Lock()
@@ -36,10 +36,10 @@ class Notices(Progress):
             advance_unless_abandoned(0)
             yield advance_unless_abandoned
 
-    def notice(self, message: str) -> None:
+    def notice(self, message: str, about: Topic = "study") -> None:
         with self._lock:
             if message not in self.messages:
-                self.messages[message] = None
+                self.messages[Notice(message, about)] = None
                 self._shown.notice(message)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -64,7 +64,7 @@ def running(settings: Settings, progress: Progress | None) -> Iterator[Context]:
         raise
 
 
-def notices_of(context: Context) -> tuple[str, ...]:
+def notices_of(context: Context) -> tuple[Notice, ...]:
     return tuple(context.progress.messages) if isinstance(context.progress, Notices) else ()
 
 
@@ -74,7 +74,7 @@ def _cluster(address: str | None) -> Iterator[None]:
         yield
         return
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
     except ImportError:
         raise OptionError("--scheduler needs Dask. Install ehrflow with its `cluster` extra.") from None
     connect: Any = Client
@@ -87,7 +87,12 @@ def _cluster(address: str | None) -> Iterator[None]:
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)
         except TimeoutError:
             raise OptionError(f"The scheduler at {address} has no workers. Start one with `dask worker`.") from None
-        yield
+        try:
+            yield
+        except KilledWorker:
+            raise EhrflowError(
+                "The cluster's workers keep dying, most likely for lack of memory. Give them more, then use --resume."
+            ) from None
 
 
 def side_by_side(
@@ -117,12 +122,12 @@ def side_by_side(
         items, context.stream(description, _call, calls, function, *shared), strict=True
     ):
         for message in notices:
-            context.progress.notice(message)
+            context.progress.notice(message, message.about)
         finished(item, result)
         results.append(result)
     return results
 
 
-def _call(function: Callable[..., Result], *arguments: Any) -> tuple[Result, tuple[str, ...]]:
+def _call(function: Callable[..., Result], *arguments: Any) -> tuple[Result, tuple[Notice, ...]]:
     *shared, (item, context) = arguments
     return function(*shared, item, context), notices_of(context)

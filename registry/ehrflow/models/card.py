@@ -6,7 +6,7 @@ import tomli_w
 
 from ehrflow.engine.explanation import LEAST_PATIENTS
 from ehrflow.engine.loading import SYNTHETIC
-from ehrflow.models.model import Trained
+from ehrflow.models.model import Model
 
 
 def _text(value: object) -> str:
@@ -18,7 +18,7 @@ def _count(number: int) -> str:
     return f"{number:,}" if number >= LEAST_PATIENTS or not number else f"fewer than {LEAST_PATIENTS}"
 
 
-def model_card(model: Trained) -> str:
+def model_card(model: Model) -> str:
     settings, training = model.study_file, model.training
     window = "their next admission" if settings["eval"] == "last-admission" else f"the outcome of `{settings['eval']}`"
     if days := settings[settings["eval"]].get("horizon-days"):

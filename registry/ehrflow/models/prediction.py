@@ -2,19 +2,24 @@
 
 import datetime as dt
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 from attrs import frozen
 
+from ehrflow.config.options import read_value
+from ehrflow.config.settings import Settings
 from ehrflow.engine.explanation import explain_case, explain_overall
 from ehrflow.engine.fitted import batches
-from ehrflow.engine.loading import timelines_for
-from ehrflow.models.coverage import adapt, coverage
-from ehrflow.models.model import Trained
+from ehrflow.engine.loading import SYNTHETIC, InMemory, opened, timelines_for
+from ehrflow.engine.parallel import running
+from ehrflow.models.model import Model
+from ehrflow.models.vocabulary import adapt, coverage
 from ehrflow_core import (
     TIME,
     Bools,
@@ -24,13 +29,15 @@ from ehrflow_core import (
     Histories,
     OptionError,
     Outcome,
+    Progress,
     Records,
     Tally,
     Timelines,
     dense,
     end_of_day,
 )
-from ehrflow_core.questions import Diagnoses, find_disease
+from ehrflow_core.outputs import write_table
+from ehrflow_core.questions import Diagnoses
 
 Result = TypeVar("Result")
 _EXPLANATION_BUDGET = 20_000_000
@@ -38,7 +45,7 @@ _CELLS_A_BATCH = 4_000_000
 
 
 @frozen(eq=False)
-class Met:
+class AdaptedRecords:
     """Records as a model reads them."""
 
     labelled: Records  # what diseases are read from
@@ -47,17 +54,17 @@ class Met:
     coverage: dict[str, object]
 
     @classmethod
-    def of(cls, model: Trained, records: Records, context: Context) -> "Met":
-        adapted = adapt(records, model.known_codes)
-        known = coverage(adapted, model.known_codes, context)
+    def of(cls, model: Model, records: Records, context: Context) -> "AdaptedRecords":
+        translated = adapt(records, model.known_codes)
+        known = coverage(translated, model.known_codes, context)
         if "code-map" in model.study_file and known["known_events"] < 1:
             context.progress.notice("The model was fitted with a --code-map. Local codes need one here too.")
-        timelines, passed_over = timelines_for(adapted, model.pipeline.parts, context)
+        timelines, passed_over = timelines_for(translated, model.pipeline.parts, context)
         # CCS groups mean the same in both ICD versions, and translating a code could only blur its group.
-        return cls(records if model.study_file["grouping"] == "ccs" else adapted, timelines, passed_over, known)
+        return cls(records if model.study_file["grouping"] == "ccs" else translated, timelines, passed_over, known)
 
 
-def outcome_of(model: Trained) -> Outcome:
+def outcome_of(model: Model) -> Outcome:
     return Outcome(
         grouping=model.study_file["grouping"],
         targets=tuple(model.diseases["disease"]),
@@ -67,21 +74,21 @@ def outcome_of(model: Trained) -> Outcome:
 
 
 @frozen(eq=False)
-class Scoring:
+class Patients:
     """Each patient's history as of a date, or of their own last record."""
 
-    model: Trained
-    met: Met
+    model: Model
+    adapted: AdaptedRecords
     cases: pl.DataFrame  # patient, cutoff, patient_id
     context: Context
 
     @classmethod
-    def of(cls, model: Trained, records: Records, as_of: dt.date | None, context: Context) -> "Scoring":
-        met, everyone = Met.of(model, records, context), np.arange(len(records.patients))
+    def of(cls, model: Model, records: Records, as_of: dt.date | None, context: Context) -> "Patients":
+        adapted, everyone = AdaptedRecords.of(model, records, context), np.arange(len(records.patients))
         cutoff = end_of_day(as_of) if as_of else None
         if cutoff and not records.shared_calendar:
             context.progress.notice("Each patient's dates are shifted, so --as-of is a different real day for each.")
-        cases = met.timelines.latest(everyone, cutoff)
+        cases = adapted.timelines.latest(everyone, cutoff)
         left_out = {"have no record" + (f" by {as_of}" if as_of else ""): len(everyone) - len(cases)}
         if cutoff:
             dead = (records.patients["death"].gather(cases["patient"]) <= cutoff).fill_null(False)
@@ -92,15 +99,15 @@ class Scoring:
             raise DataError(f"Nobody can be scored: {' and '.join(reasons)}. Check --data and --as-of.")
         for reason in reasons:
             context.progress.notice(f"{reason}, and are left out.")
-        return cls(model, met, cases.with_columns(records.patients["patient_id"].gather(cases["patient"])), context)
+        return cls(model, adapted, cases.with_columns(records.patients["patient_id"].gather(cases["patient"])), context)
 
     @cached_property
     def histories(self) -> Histories:
-        return self.met.timelines.cut(self.cases)
+        return self.adapted.timelines.cut(self.cases)
 
     @cached_property
     def eligible(self) -> Bools:
-        return Diagnoses.of(self.met.labelled, outcome_of(self.model), Context()).eligible(self.cases)
+        return Diagnoses.of(self.adapted.labelled, outcome_of(self.model), Context()).eligible(self.cases)
 
     def _each(self, function: Callable[[slice, Histories], Result], parts: Iterator[Histories]) -> Iterator[Result]:
         """The function of each batch and its rows, with only as many batches in memory as there are cores."""
@@ -116,7 +123,7 @@ class Scoring:
                 yield from self.context.threads(lambda batch: function(*batch), wave)
                 advance(sum(len(part) for _, part in wave))
 
-    def predictions(self, limit: int | None) -> Iterator[pl.DataFrame]:
+    def predictions(self, limit: int | None = None) -> Iterator[pl.DataFrame]:
         """Each patient's new diseases, likeliest first."""
         eligible, diseases = self.eligible, self.model.diseases
 
@@ -138,6 +145,10 @@ class Scoring:
             return vectors.insert_column(0, self.cases["patient_id"][rows])
 
         return self._each(embedded, self.histories.batches(cases=max(_CELLS_A_BATCH // max(len(names), 1), 256)))
+
+    def write(self, batches: Iterator[pl.DataFrame], out: Path, overwrite: bool) -> int:
+        synthetic = self.adapted.labelled.synthetic or self.model.training["synthetic"]
+        return write_table(batches, out, overwrite=overwrite, metadata={"data": SYNTHETIC} if synthetic else None)
 
     def _row(self, patient_id: str) -> int:
         row = self.cases["patient_id"].index_of(patient_id)
@@ -166,10 +177,9 @@ class Scoring:
             .head(limit)
         )
 
-    def explanation(self, disease: str, patient_id: str | None, limit: int) -> pl.DataFrame:
+    def explanation(self, column: int, patient_id: str | None, limit: int) -> pl.DataFrame:
         """The events that move this disease's risk most: for one patient, or on average."""
         model, context = self.model, self.context
-        column = disease_number(model, disease)
         code, name = model.diseases.row(column)
         if patient_id is None:
             patients = self.cases["patient"].to_numpy()
@@ -196,16 +206,21 @@ class Scoring:
         )
 
 
-def disease_number(model: Trained, text: str, flag: str = "--disease") -> int:
-    return (
-        model.diseases["disease"]
-        .to_list()
-        .index(find_disease(text, model.diseases, model.study_file["grouping"], flag))
-    )
-
-
 def _distinct(names: list[str]) -> list[str]:
     seen: dict[str, int] = {}
     for number, name in enumerate(names):
         seen[f"{name} ({number})" if name in seen else name] = number
     return list(seen)
+
+
+@contextmanager
+def patients_for(
+    model: Model, settings: Settings, data: InMemory, as_of: object, progress: Progress | None
+) -> Iterator[Patients]:
+    settings, day = model.reading(settings, data), read_value(as_of, dt.date | None, "--as-of")
+    with running(settings, progress) as context:
+        with opened(settings, data, context) as records:
+            patients = Patients.of(model, records, day, context)
+        if records.synthetic or model.training["synthetic"]:
+            context.progress.notice(SYNTHETIC if records.synthetic else "The model was fitted on synthetic data.")
+        yield patients

@@ -3,14 +3,18 @@
 import numpy as np
 import polars as pl
 
-from ehrflow.models.model import Trained
-from ehrflow_core import ModelError, OptionError
+from ehrflow.engine.loading import timelines_for
+from ehrflow.models.model import Model
+from ehrflow_core import Context, ModelError, OptionError
+from ehrflow_core.assemble import assemble
 from ehrflow_core.codes import normalise_drugs
 
 
-def similar_events(model: Trained, event: str, limit: int) -> pl.DataFrame:
+def similar_events(model: Model, event: str, limit: int) -> pl.DataFrame:
     """`event` is a code, a name, or a key such as diagnosis:ICD9CM:4280."""
-    embedding = model.pipeline.event_vectors
+    nobody = assemble(patients=pl.DataFrame(schema={"patient_id": pl.String}))
+    timelines, _ = timelines_for(nobody, model.pipeline.parts, Context())
+    embedding = model.pipeline.features(timelines.cut(timelines.latest(np.arange(0)))).vectors
     if embedding is None:
         raise ModelError("This model has no event vectors. Fit one with --rep event2vec, or ask for a --patient.")
     tokens = pl.DataFrame({"key": embedding.keys, "name": embedding.names}).with_row_index("row")

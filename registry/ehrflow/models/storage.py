@@ -11,19 +11,22 @@ import numpy as np
 import polars as pl
 
 from ehrflow.config.discovery import catalogue
-from ehrflow.engine.fitted import FittedPipeline, FittedStep
+from ehrflow.config.pipelines import Step
+from ehrflow.config.settings import Settings
+from ehrflow.engine.fitted import FittedPipeline
+from ehrflow.engine.loading import InMemory
 from ehrflow.engine.state import Arrays, fitted_class, pack, unpack
 from ehrflow.models.card import model_card
-from ehrflow.models.model import Trained
-from ehrflow_core import ModelError
+from ehrflow.models.model import Model, fit_model
+from ehrflow_core import ModelError, Progress
 from ehrflow_core.metrics import Calibration
-from ehrflow_core.outputs import new_folder
+from ehrflow_core.outputs import check_folder, new_folder
 
 FORMAT = 1
 FILES = ("model.json", "arrays.npz", "card.md")
 
 
-def save_model(model: Trained, path: Path, *, overwrite: bool) -> None:
+def save_model(model: Model, path: Path, *, overwrite: bool) -> None:
     arrays: Arrays = {}
     steps = list(dict.fromkeys(model.pipeline.predictor.walk()))
     content = {
@@ -37,7 +40,7 @@ def save_model(model: Trained, path: Path, *, overwrite: bool) -> None:
         "known_codes": model.known_codes,
         # Each step after those that feed it; the last is the predictor.
         "steps": [
-            {"plugin": step.name, "inputs": list(map(steps.index, step.inputs)), "state": pack(step.fitted, arrays)[0]}
+            {"plugin": step.name, "inputs": list(map(steps.index, step.inputs)), "state": pack(step.plugin, arrays)[0]}
             for step in steps
         ],
         "calibration": pack(model.pipeline.calibration, arrays)[0],
@@ -57,7 +60,7 @@ def _digest(content: dict[str, Any], folder: Path) -> str:
     return digest.hexdigest()
 
 
-def load_model(path: Path) -> Trained:
+def load_model(path: Path) -> Model:
     if not (path / "model.json").is_file():
         raise ModelError(f"{path} is not a model: it has no model.json. Name the folder that `ehrflow fit` wrote.")
     try:
@@ -71,11 +74,11 @@ def load_model(path: Path) -> Trained:
             raise ValueError("its checksum does not match")
         with np.load(path / "arrays.npz", allow_pickle=False) as archive:
             arrays = dict(archive)
-        steps: list[FittedStep] = []
+        steps: list[Step] = []
         for step, plugin in zip(content["steps"], plugins, strict=True):
             fitted = unpack(step["state"], arrays, fitted_class(plugin))
-            steps.append(FittedStep(step["plugin"], fitted, tuple(steps[number] for number in step["inputs"])))
-        return Trained(
+            steps.append(Step(step["plugin"], fitted, tuple(steps[number] for number in step["inputs"])))
+        return Model(
             pipeline=FittedPipeline(steps[-1], unpack(content["calibration"], arrays, Calibration)),
             study_file=content["settings"],
             plugins=content["plugins"],
@@ -96,3 +99,14 @@ def _installed(name: str, versions: dict[str, str], path: Path) -> Any:
             + f"The model in {path} needs the plugin {name}, from {versions.get(name)}. Install that package."
         )
     return plugins.plugins[name].target
+
+
+def fit_and_save(
+    settings: Settings, data: InMemory, out: Path | None, overwrite: bool, progress: Progress | None
+) -> Model:
+    if out is not None:
+        check_folder(out, overwrite=overwrite, owned=FILES)
+    model = fit_model(settings, data, progress, to_save=out is not None)
+    if out is not None:
+        save_model(model, out, overwrite=overwrite)
+    return model

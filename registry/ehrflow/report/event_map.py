@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from attrs import frozen
 
-from ehrflow.engine.folds import MappedEvent
+from ehrflow.engine.fold_run import MappedEvent
 from ehrflow.report.pipelines import Entry
 
 WIDTH, HEIGHT, _MARGIN = 900, 560, 16

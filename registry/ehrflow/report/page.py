@@ -71,9 +71,9 @@ def _notes(result: StudyResult, counts: privacy.Nested) -> dict[str, list[str]]:
         text = re.sub(rf"^{total:,} patients", f"{counts.show(total).capitalize()} patients", text)
         return privacy.without_small_counts(privacy.without_locations(text, result.study_file.get("data")))
 
-    # What the model knows has a table. Where it was fitted bears on every figure, and so is a caveat.
-    notices = [notice for notice in result.notices if not notice.startswith("The model knows")]
-    origins = [notice for notice in notices if notice.startswith("The model ")]
+    # What the model knows has a table. What bears on every figure is a caveat.
+    notices = [notice for notice in result.notices if notice.about != "model"]
+    origins = [notice for notice in notices if notice.about == "validity"]
     return {
         "caveats": [safe(caveat) for caveat in (*result.caveats, *origins)],
         "notices": [safe(notice) for notice in notices if notice not in origins],

@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import frozen
 
-from ehrflow.engine.folds import TopEvent
+from ehrflow.engine.fold_run import TopEvent
 from ehrflow.report.figures import MOST_DISEASES_TO_CHOOSE
 from ehrflow.report.pipelines import Entry, is_thin
 from ehrflow.report.privacy import FEW, HIDDEN, LEAST, Nested, is_small, partition, percent, splits_off_few

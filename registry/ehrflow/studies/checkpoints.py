@@ -11,18 +11,18 @@ import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow.engine.fitting import Material
 from ehrflow.engine.state import pack, unpack
-from ehrflow_core import OptionError
+from ehrflow.engine.study_data import StudyData
+from ehrflow_core import Notice, OptionError
 from ehrflow_core.outputs import new_file
 
 CHECKPOINTS = ".unfinished"
 _REMEDY = "Start afresh with --overwrite in place of --resume."
 
 
-def fingerprint(material: Material, patient_ids: pl.Series) -> str:
+def fingerprint(study_data: StudyData, patient_ids: pl.Series) -> str:
     """A digest of all the data that a result depends on."""
-    timelines, study = material.timelines, material.study
+    timelines, study = study_data.timelines, study_data.study
     tracks = [timelines.events, *timelines.notes.values()]
     frames = [patient_ids.to_frame(), timelines.patients, timelines.stays, study.cases, study.diseases]
     digest = hashlib.sha256()
@@ -48,15 +48,16 @@ class Checkpoints:
     def clear(self) -> None:
         shutil.rmtree(self.out / CHECKPOINTS, ignore_errors=True)
 
-    def write(self, fold: int, value: Any, notices: tuple[str, ...]) -> None:
+    def write(self, fold: int, value: Any, notices: tuple[Notice, ...]) -> None:
         for folder in (self.out, self.out / CHECKPOINTS):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         content, arrays = pack(value)
-        header = json.dumps({"settings": self.settings, "data": self.data, "notices": notices, "content": content})
+        said = [(notice, notice.about) for notice in notices]
+        header = json.dumps({"settings": self.settings, "data": self.data, "notices": said, "content": content})
         with new_file(self._path(fold)) as draft:
             np.savez(draft, header=np.frombuffer(header.encode(), np.uint8), **arrays)
 
-    def read(self, fold: int, kind: Any) -> tuple[Any, list[str]] | None:
+    def read(self, fold: int, kind: Any) -> tuple[Any, list[Notice]] | None:
         """The fold and its notices, or None if it did not finish."""
         if not (path := self._path(fold)).exists():
             return None
@@ -70,7 +71,7 @@ class Checkpoints:
             raise OptionError(f"Cannot resume {self.out}: the settings have changed ({', '.join(changed)}). {_REMEDY}")
         if header["data"] != self.data:
             raise OptionError(f"Cannot resume {self.out}: the data has changed since the study stopped. {_REMEDY}")
-        return unpack(header["content"], arrays, kind), header["notices"]
+        return unpack(header["content"], arrays, kind), [Notice(*said) for said in header["notices"]]
 
 
 def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[str]:

@@ -1,25 +1,19 @@
-"""A finished study: its frames for Python, and its folder for `--out`."""
+"""A finished study: its frames for Python, and results.json."""
 
-import json
 from collections.abc import Iterator
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import attrs
 import numpy as np
 import polars as pl
-import tomli_w
 
-from ehrflow.engine.folds import Insight
+from ehrflow.engine.fold_run import Insight
 from ehrflow.engine.loading import SYNTHETIC
-from ehrflow.studies.checkpoints import CHECKPOINTS
 from ehrflow.studies.comparison import Difference, best_of
-from ehrflow_core import Results, Scores, Study
-from ehrflow_core.outputs import check_folder, new_folder, write_table
+from ehrflow_core import Notice, Results, Scores, Study
 
 FORMAT = 1
-FILES = ("study.toml", "results.json", "predictions.parquet", "report.html", "trials.csv", "search.toml", CHECKPOINTS)
 _CASES_A_BATCH = 20_000
 _FEW_PATIENTS = 500
 
@@ -69,8 +63,8 @@ class StudyResult:
     data: dict[str, Any]
     study: Study
     patient_ids: pl.Series
-    runs: tuple[Run, ...]
-    notices: tuple[str, ...]
+    runs: tuple[Run, ...] = ()
+    notices: tuple[Notice, ...] = ()
     plugins: dict[str, str]  # the distribution and version of each one used
     tuning: Tuning | None = None
     coverage: dict[str, Any] | None = None  # how much of the data a validated model knew
@@ -143,13 +137,13 @@ class StudyResult:
     @property
     def predictions(self) -> pl.DataFrame:
         """One row for each pipeline and scored pair of case and disease."""
-        return pl.concat(self._prediction_batches())
+        return pl.concat(self.prediction_batches())
 
     def _frame(self, rows_of: Any) -> pl.DataFrame:
         rows = [{"rep": run.rep, "pred": run.pred, **row} for run in self.runs for row in rows_of(run)]
         return pl.DataFrame(rows, infer_schema_length=None)
 
-    def _prediction_batches(self) -> Iterator[pl.DataFrame]:
+    def prediction_batches(self) -> Iterator[pl.DataFrame]:
         study, scored = self.study, self.study.scored
         for run in self.runs:
             for start in range(0, len(scored), _CASES_A_BATCH):
@@ -181,39 +175,3 @@ class StudyResult:
         if self.tuning:
             content["tuning"] = {"best": self.tuning.best, "trials": self.tuning.trials.to_dicts()}
         return content | ({"coverage": self.coverage} if self.coverage else {})
-
-    def report(self) -> str:
-        """The report, as one page of HTML."""
-        from ehrflow.report import render
-
-        return render(self)
-
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write the folder that `--out` would."""
-        path, synthetic = Path(path), self.data["synthetic"]
-        check_folder(path, overwrite=overwrite, owned=FILES)
-        study_files = {"study.toml": self.study_file}
-        with new_folder(path, overwrite=overwrite, owned=FILES) as folder:
-            if self.tuning:
-                study_files = {"study.toml": self.tuning.best_study_file, "search.toml": self.study_file}
-                write_table([self.tuning.trials], folder / "trials.csv", overwrite=False)
-            for name, content in study_files.items():
-                heading = f"# {SYNTHETIC}\n" if synthetic else ""
-                (folder / name).write_text(heading + tomli_w.dumps(content), encoding="utf-8")
-            (folder / "results.json").write_text(
-                json.dumps(self.as_json(), indent=1, allow_nan=False), encoding="utf-8"
-            )
-            marks = {"data": SYNTHETIC} if synthetic else None
-            write_table(self._prediction_batches(), folder / "predictions.parquet", overwrite=False, metadata=marks)
-            (folder / "report.html").write_text(self.report(), encoding="utf-8")
-
-    def __repr__(self) -> str:
-        from ehrflow.cli.terminal import as_text
-
-        return as_text(self)
-
-    def _repr_html_(self) -> str:
-        import html
-
-        page = html.escape(self.report())
-        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:720px;border:0"></iframe>'

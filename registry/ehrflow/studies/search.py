@@ -10,7 +10,7 @@ from attrs import frozen
 from ehrflow.config.discovery import catalogue
 from ehrflow.config.options import find_option, members, plain, spelling
 from ehrflow.config.pipelines import Pipeline, pipelines_of
-from ehrflow.config.settings import Request
+from ehrflow.config.settings import Settings
 from ehrflow_core import OptionError
 
 Trial = dict[str, Any]  # values by option, such as "pdps.decay"
@@ -37,19 +37,19 @@ class Dimension:
 
 @frozen(eq=False)
 class Search:
-    request: Request
+    settings: Settings
     dimensions: tuple[Dimension, ...]
 
     @classmethod
-    def of(cls, request: Request) -> "Search":
+    def of(cls, settings: Settings) -> "Search":
         """Every value is tried on its plugin now, so that a wrong one is refused before any data is read."""
-        pipeline, *others = pipelines_of(request)
+        pipeline, *others = pipelines_of(settings)
         if others:
             raise OptionError("tune takes one pipeline. Name it with --rep and --pred.")
-        if not request.settings.search:
+        if not settings.search:
             raise OptionError("tune needs something to search, such as --search pdps.decay=0,5,10.")
-        request = request.but(rep=pipeline.rep, pred=pipeline.pred, pipelines=())
-        search = cls(request, tuple(_dimension(text, pipeline) for text in request.settings.search))
+        settings = settings.but(rep=pipeline.rep, pred=pipeline.pred, pipelines=())
+        search = cls(settings, tuple(_dimension(text, pipeline) for text in settings.search))
         if len({dimension.option for dimension in search.dimensions}) < len(search.dimensions):
             raise OptionError("--search names one option twice. List all its values in one --search.")
         for dimension in search.dimensions:
@@ -66,10 +66,10 @@ class Search:
     def trials(self) -> int | None:
         """How many trials Optuna chooses, or None for a grid."""
         ranged = any(dimension.is_range for dimension in self.dimensions)
-        return self.request.settings.trials or (_DEFAULT_TRIALS if ranged else None)
+        return self.settings.trials or (_DEFAULT_TRIALS if ranged else None)
 
     def pipeline(self, trial: Trial) -> Pipeline:
-        return pipelines_of(self.request.but(trial))[0]
+        return pipelines_of(self.settings.but(trial))[0]
 
     def explore(self, judge: Callable[[list[Trial]], list[float]], seed: int) -> list[tuple[Trial, float]]:
         """Each trial with its score. `judge` gets as many trials at once as can be known."""

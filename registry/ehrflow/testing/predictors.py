@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
+from ehrflow.config.pipelines import gives_of, needs_of
 from ehrflow.testing.data import midway_cases
 from ehrflow.testing.inputs import features_for, histories_for
 from ehrflow.testing.shared import FittedChecks, require
@@ -20,7 +21,7 @@ class PredictorChecks(FittedChecks):
     @cached_property
     def variants(self) -> list[Features]:
         histories = histories_for(self.plugin, self.records, midway_cases(self.records))
-        return features_for(getattr(self.plugin, "needs", Form.MATRIX), histories)
+        return features_for(needs_of(self.plugin), histories)
 
     @cached_property
     def marked(self) -> Bools:
@@ -37,7 +38,7 @@ class PredictorChecks(FittedChecks):
         chances = np.where(self.marked, 0.7, 0.15)
         values = np.column_stack([rng.random(count) < chances, rows % 5 == 0, rows == 1, rows < 0, rows >= 0, rows < 0])
         present = rng.random(values.shape) < np.array([0.1, 0.1, 0, 0.1, 0.1, 1])
-        extra = (rows % 6 == 5) & bool(getattr(self.plugin, "learns_from_extras", False))
+        extra = (rows % 6 == 5) & (Form.EXTRA_ROWS in needs_of(self.plugin))
         eligible = ~present & ~(extra & (rows % 12 == 5))[:, None]
         return Labels(
             values=values & eligible,
@@ -61,8 +62,8 @@ class PredictorChecks(FittedChecks):
         scores: Floats = np.asarray(fitted.predict(inputs))
         require(scores.shape == (len(inputs), diseases), f"Give a score for each case and disease, not {scores.shape}.")
         require(np.isfinite(scores).all(), "The scores hold NaN or infinity, perhaps for a disease with no positive.")
-        if getattr(self.plugin, "gives_probabilities", False):
-            require(((scores >= 0) & (scores <= 1)).all(), "`gives_probabilities` is set, but scores leave 0 to 1.")
+        if Form.PROBABILITIES in gives_of(self.plugin):
+            require(((scores >= 0) & (scores <= 1)).all(), "It gives PROBABILITIES, but scores leave 0 to 1.")
         return scores
 
     def check_output(self) -> None:

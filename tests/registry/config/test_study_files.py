@@ -4,14 +4,14 @@ import pytest
 
 import ehrflow
 from ehrflow.config.pipelines import pipelines_of
-from ehrflow.config.settings import Request
+from ehrflow.config.settings import Settings
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.name)
 def test_each_example_names_pipelines_that_work(path):
-    assert len(pipelines_of(Request.of({}, path))) > 1
+    assert len(pipelines_of(Settings.of({"config": path}))) > 1
 
 
 def test_deep_patients_study_gives_the_papers_tables():

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import ehrflow
@@ -30,17 +30,33 @@ def reference(small):
     return predictions(small)
 
 
+def quick(tables, **more):
+    """One pipeline that reads every kind of event, and is cheap enough for many examples."""
+    return ehrflow.run(tables, rep="timeline", pred="lr(c=0.1)", **QUICK, **SMALL | more).predictions
+
+
+@pytest.fixture(scope="module")
+def quick_reference(small):
+    return quick(small)
+
+
 def test_no_patient_is_in_two_folds(small):
     found = predictions(small, ["counts/lr"], last_admission={"gap_days": 250})
     by_patient = found.group_by("patient_id").agg(pl.col("fold", "cutoff").n_unique())
     assert (by_patient["fold"].max(), by_patient["cutoff"].max() > 1) == (1, True)
 
 
-@settings(max_examples=2)
-@given(st.integers(1, 99), st.sampled_from([1, 3]))
-def test_neither_row_order_nor_jobs_changes_a_result(small, reference, seed, jobs):
-    shuffled = {name: table.sample(fraction=1, shuffle=True, seed=seed) for name, table in small.items()}
-    assert predictions(shuffled, jobs=jobs).equals(reference)
+def shuffled(tables, seed):
+    return {name: table.sample(fraction=1, shuffle=True, seed=seed) for name, table in tables.items()}
+
+
+def test_neither_row_order_nor_jobs_changes_any_pipelines_result(small, reference):
+    assert predictions(shuffled(small, 1), jobs=3).equals(reference)
+
+
+@given(st.integers(1, 9999), st.integers(1, 4))
+def test_neither_row_order_nor_jobs_changes_a_result(small, quick_reference, seed, jobs):
+    assert quick(shuffled(small, seed), jobs=jobs).equals(quick_reference)
 
 
 def test_another_seed_gives_another_result(small):
@@ -63,17 +79,26 @@ def rewritten(tables, chosen):
     }
 
 
-@settings(max_examples=2)
-@given(st.integers(0, 1), st.integers(2, 5))
-def test_neither_a_cases_future_nor_another_test_patient_changes_its_scores(small, reference, fold, stride):
+def require_no_leak(small, reference, predict, fold, stride, offset):
     tested = reference.filter(fold=fold)
     cutoffs = dict(tested.select("patient_id", "cutoff").unique().sort("patient_id").rows())
-    strangers = list(cutoffs)[::stride]
+    strangers = list(cutoffs)[offset::stride]
     future = pl.col("date") > pl.col("patient_id").replace_strict(cutoffs, default=None)
-    changed = predictions(rewritten(small, future | pl.col("patient_id").is_in(strangers)))
+    changed = predict(rewritten(small, future | pl.col("patient_id").is_in(strangers)))
     before, after = (frame.filter(~pl.col("patient_id").is_in(strangers), fold=fold) for frame in (reference, changed))
     assert not after["label"].equals(before["label"])
     assert np.allclose(after["score"], before["score"], rtol=1e-4, atol=0)
+
+
+def test_no_pipeline_sees_a_cases_future_or_another_test_patient(small, reference):
+    require_no_leak(small, reference, predictions, fold=0, stride=3, offset=0)
+
+
+@given(st.integers(0, 1), st.integers(2, 9), st.integers(0, 9))
+def test_neither_a_cases_future_nor_another_test_patient_changes_its_scores(
+    small, quick_reference, fold, stride, offset
+):
+    require_no_leak(small, quick_reference, quick, fold, stride, offset)
 
 
 def test_split_point_learns_nothing_from_after_the_split(small):

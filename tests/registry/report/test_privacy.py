@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from ehrflow.report import curves, render
 from ehrflow.report.privacy import Nested, partition, safe_steps, without_locations, without_small_counts
-from ehrflow_core import PatientRanking
+from ehrflow_core import Notice, PatientRanking
 from tests.report_studies import finished
 
 FEW = range(1, 5)
@@ -72,7 +72,7 @@ def test_the_cohort_reads_the_same_whatever_its_small_counts():
             people={"sex": sexes, "race": ["white"] * 592 + ["Ainu"] * count + ["Sami"] * 4 + ["Inuit"] * (4 - count)},
             attrition={"patients": 900, "patients seen": 900 - count, "patients back": 600 + count, "cases": 600},
             data={"rules_applied": [rule], "events_by_kind": {"diagnosis": 70_000, "procedure": count}},
-            notices=(f"{count} of 900 notes nearly repeat the one before: left out.",),
+            notices=(Notice(f"{count} of 900 notes nearly repeat the one before: left out."),),
         )
         return element(render(result), "cohort")
 

@@ -3,23 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from ehrflow.engine.explanation import LEAST_PATIENTS
 from ehrflow.engine.loading import events_by_code
-from ehrflow_core import ICD9, ICD10, Context, DataError, Histories, Records, code_key, split_keys
+from ehrflow_core import ICD9, ICD10, Context, DataError, Records, code_key, split_keys
 from ehrflow_core.codes import translate_codes
 
 _SHORTEST_ICD_CODE, _LONGEST_ICD_CODE = 3, 7
-
-
-def shared_codes(timelines: Histories) -> pl.Series:
-    """The keys of the codes that several of these patients have. A rarer one could point to a person."""
-    patients = np.zeros(len(timelines.codes), dtype=np.int64)
-    for batch in timelines.batches():
-        patients += np.bincount(batch.code_counts().indices, minlength=len(patients))
-    return timelines.codes["key"].filter(patients >= LEAST_PATIENTS)
 
 
 def adapt(records: Records, known_keys: Sequence[str]) -> Records:
@@ -58,6 +48,7 @@ def coverage(adapted: Records, known_keys: Sequence[str], context: Context) -> d
     kinds = ", ".join(f"{kind} {part:.0%}" for kind, part in by_kind.items())
     context.progress.notice(
         f"The model knows {events:.0%} of the events ({kinds}); "
-        f"{1 - distinct:.0%} of the distinct codes are unknown to it."
+        f"{1 - distinct:.0%} of the distinct codes are unknown to it.",
+        about="model",
     )
     return {"known_events": events, "known_codes": distinct, "known_events_by_kind": by_kind}

@@ -7,67 +7,32 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from attrs import evolve, frozen
+from attrs import evolve
 
-from ehrflow.config.pipelines import Pipeline, Step, key_of
-from ehrflow.engine.fitted import FittedPipeline, FittedStep, checked_scores, transform
+from ehrflow.config.pipelines import Pipeline, Step, gives_of, key_of
+from ehrflow.engine.fitted import FittedPipeline, checked_scores, transform
+from ehrflow.engine.study_data import StudyData
 from ehrflow_core import (
-    VALIDATION,
     Bools,
     Context,
     DataError,
     Features,
     Floats,
+    Form,
     Histories,
     Ints,
     Labels,
-    Outcome,
-    Records,
     ScoresHeldOut,
-    Study,
-    Timelines,
 )
 from ehrflow_core.metrics import calibrate
-from ehrflow_core.questions import Diagnoses
 
 _CALIBRATION_FOLDS = 3
 # More extra rows of one kind than this add memory, and nothing that a predictor would have time to learn.
 _MOST_EXTRA_ROWS, _MOST_EXTRA_EVENTS = 200_000, 20_000_000
 
 
-@frozen(eq=False)
-class Material:
-    """What every fold works from. It holds no identifier and no note text, and is what a cluster receives."""
-
-    timelines: Timelines
-    study: Study
-    learners: pl.DataFrame  # a case for each patient who may be learned from, cut at their last record
-    learners_present: Bools | None  # their diseases, if a predictor learns from extras
-
-    @classmethod
-    def of(cls, records: Records, timelines: Timelines, study: Study, *, extras: bool) -> "Material":
-        patients = np.arange(len(records.patients)) if study.learners is None else np.flatnonzero(study.learners)
-        learners, present = timelines.latest(patients, study.learn_until), None
-        if extras:
-            outcome = Outcome(grouping=study.grouping, targets=tuple(study.diseases["disease"]), external=True)
-            present = Diagnoses.of(records, outcome, Context()).present(learners)
-        return cls(timelines, study, learners, present)
-
-    def held_out(self, fold: int) -> Bools:
-        """The patients that a fold must not learn from."""
-        return np.isin(self.study.patient_folds, [fold, VALIDATION])
-
-    def rows(self, flag: str, patients: Bools) -> Ints:
-        """The cases of these patients that have the flag."""
-        cases = self.study.cases
-        return np.flatnonzero(cases[flag].to_numpy() & patients[cases["patient"].to_numpy()])
-
-    def histories(self, rows: Ints) -> Histories:
-        return self.timelines.cut(self.study.cases[rows])
-
-
 def fit_steps(
-    steps: Iterable[Step], histories: Histories, context: Context, fitted: dict[str, FittedStep]
+    steps: Iterable[Step], histories: Histories, context: Context, fitted: dict[str, Step]
 ) -> dict[str, float]:
     """Add to `fitted` each representer that it lacks, after those that feed it. Returns the seconds that each took."""
     seconds, done = {}, dict[int, Features]()
@@ -76,21 +41,21 @@ def fit_steps(
             start, inputs = time.perf_counter(), tuple(fitted[source.key] for source in step.inputs)
             with context.progress.task(f"Fitting {step.name}"):
                 result = step.plugin.fit(transform(inputs, histories, done) if inputs else histories, context)
-            fitted[step.key], seconds[step.key] = FittedStep(step.name, result, inputs), time.perf_counter() - start
+            fitted[step.key], seconds[step.key] = Step(step.name, result, inputs), time.perf_counter() - start
     return seconds
 
 
-class Fitter:
-    """Fits each distinct representer once, however many pipelines use it, and scores the cases in `tested`."""
+class Fold:
+    """One split of the patients. It fits each distinct representer once, and scores the cases in `tested`."""
 
-    def __init__(self, material: Material, held_out: Bools, tested: Ints, context: Context) -> None:
-        self.material, self.tested, self.context = material, tested, context
+    def __init__(self, study_data: StudyData, held_out: Bools, tested: Ints, context: Context) -> None:
+        self.study_data, self.tested, self.context = study_data, tested, context
         self._kept = ~held_out
-        self._training = material.rows("trains", self._kept)
+        self._training = study_data.rows("trains", self._kept)
         if not len(self._training):
             raise DataError("A fold has no training case. Use more data, or fewer folds.")
-        self._learners = np.flatnonzero(self._kept[material.learners["patient"].to_numpy()])
-        self._steps: dict[str, FittedStep] = {}
+        self._whole = np.flatnonzero(self._kept[study_data.whole["patient"].to_numpy()])
+        self._steps: dict[str, Step] = {}
         self._seconds: dict[str, float] = defaultdict(float)
         # Features of the last representation used, and of the steps that fed it, for each set of rows.
         self._features: dict[str, dict[int, Features]] = defaultdict(dict)
@@ -98,7 +63,7 @@ class Fitter:
     def fit_representers(self, representations: Iterable[tuple[Step, ...]]) -> None:
         """Fit them all at once, so that the wide matrix of all timelines is made once and then let go."""
         if steps := [step for steps in representations for step in steps if step.key not in self._steps]:
-            timelines = self.material.timelines.cut(self.material.learners[self._learners])
+            timelines = self.study_data.timelines.cut(self.study_data.whole[self._whole])
             self._seconds |= fit_steps(steps, timelines, self.context, self._steps)
 
     def fit(self, pipeline: Pipeline) -> FittedPipeline:
@@ -107,13 +72,13 @@ class Fitter:
         with self.context.progress.task(f"Fitting {step.name}"):
             fitted, scores = self._with_held_out_scores(step, features, labels)
             own = ~labels.extra
-            probabilities = getattr(step.plugin, "gives_probabilities", False)
+            probabilities = Form.PROBABILITIES in gives_of(step.plugin)
             calibration = calibrate(scores[own], labels.values[own], labels.eligible[own], probabilities=probabilities)
         self._seconds[step.key] = time.perf_counter() - start
-        return FittedPipeline(FittedStep(step.name, fitted, self._fitted(step.inputs)), calibration)
+        return FittedPipeline(Step(step.name, fitted, self._fitted(step.inputs)), calibration)
 
     def risks(self, pipeline: Pipeline, fitted: FittedPipeline) -> Floats:
-        features = self._represent(pipeline, "tested", self.material.study.cases[self.tested])
+        features = self._represent(pipeline, "tested", self.study_data.study.cases[self.tested])
         start = time.perf_counter()
         risks = fitted.risks_from(features)
         self._seconds[pipeline.predictor.key] += time.perf_counter() - start
@@ -122,8 +87,8 @@ class Fitter:
     def uncalibrated(self, pipeline: Pipeline) -> Floats:
         """Scores for the tested cases: enough to rank trials, at the cost of one fit."""
         fitted = pipeline.predictor.plugin.fit(*self._training_rows(pipeline), self.context)
-        scores = fitted.predict(self._represent(pipeline, "tested", self.material.study.cases[self.tested]))
-        return checked_scores(pipeline.predictor.name, scores, (len(self.tested), len(self.material.study.diseases)))
+        scores = fitted.predict(self._represent(pipeline, "tested", self.study_data.study.cases[self.tested]))
+        return checked_scores(pipeline.predictor.name, scores, (len(self.tested), len(self.study_data.study.diseases)))
 
     def seconds(self, pipeline: Pipeline) -> tuple[float, float]:
         """What representing and predicting took. Shared work counts for each pipeline that uses it."""
@@ -131,7 +96,7 @@ class Fitter:
         keys = {step.key for step in representers} | {f"transform {key_of(pipeline.representers)}"}
         return sum(self._seconds[key] for key in keys), self._seconds[predictor.key]
 
-    def _fitted(self, steps: tuple[Step, ...]) -> tuple[FittedStep, ...]:
+    def _fitted(self, steps: tuple[Step, ...]) -> tuple[Step, ...]:
         return tuple(self._steps[step.key] for step in steps)
 
     def _represent(self, pipeline: Pipeline, name: str, cases: pl.DataFrame) -> Features:
@@ -141,25 +106,25 @@ class Fitter:
         for done in self._features.values():
             for stale in done.keys() - needed:
                 del done[stale]
-        features = transform(steps, self.material.timelines.cut(cases), self._features[name])
+        features = transform(steps, self.study_data.timelines.cut(cases), self._features[name])
         self._seconds[f"transform {key_of(pipeline.representers)}"] += time.perf_counter() - start
         return features
 
     def _training_rows(self, pipeline: Pipeline) -> tuple[Features, Labels]:
-        material, study = self.material, self.material.study
-        if not pipeline.learns_from_extras or material.learners_present is None:
+        study_data, study = self.study_data, self.study_data.study
+        if not pipeline.learns_from_extras or study_data.whole_present is None:
             return self._represent(pipeline, "training", study.cases[self._training]), study.labels_of(self._training)
-        rows = np.concatenate([self._training, self._affordable(study.cases, material.rows("extra", self._kept))])
-        chosen = self._affordable(material.learners, self._learners)
+        rows = np.concatenate([self._training, self._affordable(study.cases, study_data.rows("extra", self._kept))])
+        chosen = self._affordable(study_data.whole, self._whole)
         cases = pl.concat(
-            [study.cases[rows].select("patient", "since", "cutoff"), material.learners[chosen]], how="diagonal"
+            [study.cases[rows].select("patient", "since", "cutoff"), study_data.whole[chosen]], how="diagonal"
         )
         labels, unlabelled = study.labels_of(rows), ((0, len(chosen)), (0, 0))
         return self._represent(pipeline, "extras", cases), evolve(
             labels,
             values=np.pad(labels.values, unlabelled),
             eligible=np.pad(labels.eligible, unlabelled),
-            present=np.concatenate([labels.present, material.learners_present[chosen]]),
+            present=np.concatenate([labels.present, study_data.whole_present[chosen]]),
             patients=cases["patient"].to_numpy(),
             extra=np.pad(labels.extra, unlabelled[0], constant_values=True),
         )
@@ -167,7 +132,7 @@ class Fitter:
     def _affordable(self, cases: pl.DataFrame, rows: Ints) -> Ints:
         """All these rows, or on large data a random sample of them."""
         order = self.context.rng("extras").permutation(rows)[:_MOST_EXTRA_ROWS]
-        return np.sort(order[self.material.timelines.cut(cases[order]).sizes().cumsum() <= _MOST_EXTRA_EVENTS])
+        return np.sort(order[self.study_data.timelines.cut(cases[order]).sizes().cumsum() <= _MOST_EXTRA_EVENTS])
 
     def _with_held_out_scores(self, step: Step, features: Features, labels: Labels) -> tuple[Any, Floats]:
         """The fitted predictor, and scores for the training cases from models that did not see their patient."""

@@ -10,8 +10,8 @@ from attrs import evolve, frozen
 from ehrflow.config.pipelines import Pipeline, key_of
 from ehrflow.engine.explanation import explain_overall
 from ehrflow.engine.fitted import FittedPipeline
-from ehrflow.engine.fitting import Fitter, Material
-from ehrflow.models.coverage import shared_codes
+from ehrflow.engine.fold import Fold
+from ehrflow.engine.study_data import StudyData
 from ehrflow_core import Context, Curve, EventVectors, Floats, HasCurves, Ints
 
 _TOP_EVENTS = 8
@@ -58,48 +58,44 @@ class FoldRun:
 
 
 def run_fold(
-    material: Material, pipelines: Sequence[Pipeline], explain: bool, fold: int, context: Context
+    study_data: StudyData, pipelines: Sequence[Pipeline], explain: bool, number: int, context: Context
 ) -> list[FoldRun]:
     start = time.time()
-    tested = material.rows("scored", material.study.patient_folds == fold)
-    fitter = Fitter(material, material.held_out(fold), tested, context)
-    fitter.fit_representers(pipeline.representers for pipeline in pipelines)
+    tested = study_data.rows("scored", study_data.study.patient_folds == number)
+    fold = Fold(study_data, study_data.held_out(number), tested, context)
+    fold.fit_representers(pipeline.representers for pipeline in pipelines)
     runs = {}
     # Pipelines that share a representation follow one another, so its features are made once.
     for pipeline in sorted(pipelines, key=lambda pipeline: key_of(pipeline.representers)):
-        fitted = fitter.fit(pipeline)
-        risks = fitter.risks(pipeline, fitted)
-        insight = look_inside(fitted, material, tested, context) if explain and fold == 0 else Insight()
-        runs[pipeline] = FoldRun(
-            risks, fitted.calibration.thresholds, fitter.seconds(pipeline), (start, start), insight
-        )
+        fitted = fold.fit(pipeline)
+        risks = fold.risks(pipeline, fitted)
+        insight = look_inside(fitted, study_data, tested, context) if explain and number == 0 else Insight()
+        runs[pipeline] = FoldRun(risks, fitted.calibration.thresholds, fold.seconds(pipeline), (start, start), insight)
     return [evolve(runs[pipeline], span=(start, time.time())) for pipeline in pipelines]
 
 
-def look_inside(pipeline: FittedPipeline, material: Material, rows: Ints, context: Context) -> Insight:
-    study = material.study
+def look_inside(pipeline: FittedPipeline, study_data: StudyData, rows: Ints, context: Context) -> Insight:
+    study = study_data.study
     patients = study.cases["patient"].to_numpy()[rows]
     with context.progress.task("Explaining"):
         effects = explain_overall(
-            pipeline, material.histories(rows), study.eligible[rows], patients, context, budget=_EXPLANATION_BUDGET
+            pipeline, study_data.histories(rows), study.eligible[rows], patients, context, budget=_EXPLANATION_BUDGET
         )
         top = effects.filter(pl.col("effect") > 0).group_by("disease", maintain_order=True).head(_TOP_EVENTS)
         top = top.with_columns(study.diseases["disease"].gather(top["disease"])).drop("system")
-        vectors = pipeline.event_vectors
+        vectors = pipeline.features(study_data.histories(rows[:1])).vectors
         return Insight(
             curves=tuple(curve for part in pipeline.parts if isinstance(part, HasCurves) for curve in part.curves),
             top_events=tuple(TopEvent(**row) for row in top.iter_rows(named=True)),
-            event_map=() if vectors is None else _map_events(vectors, material, context),
+            event_map=() if vectors is None else _map_events(vectors, study_data, context),
         )
 
 
-def _map_events(vectors: EventVectors, material: Material, context: Context) -> tuple[MappedEvent, ...]:
+def _map_events(vectors: EventVectors, study_data: StudyData, context: Context) -> tuple[MappedEvent, ...]:
     """The commonest events on a plane, by t-SNE."""
     from sklearn.manifold import TSNE
 
-    shared = pl.Series(vectors.keys, dtype=pl.String).is_in(
-        shared_codes(material.timelines.cut(material.learners)).implode()
-    )
+    shared = pl.Series(vectors.keys, dtype=pl.String).is_in(study_data.shared_codes().implode())
     order = np.argsort(-vectors.frequencies, kind="stable")
     rows = order[shared.to_numpy()[order]][:_MAPPED_EVENTS]
     if len(rows) < 4 or vectors.vectors.shape[1] < 2:

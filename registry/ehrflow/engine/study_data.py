@@ -1,0 +1,48 @@
+"""A designed study with its timelines: all that a fold works from."""
+
+import numpy as np
+import polars as pl
+from attrs import frozen
+
+from ehrflow.engine.explanation import LEAST_PATIENTS
+from ehrflow_core import VALIDATION, Bools, Context, Histories, Ints, Outcome, Records, Study, Timelines
+from ehrflow_core.questions import Diagnoses
+
+
+@frozen(eq=False)
+class StudyData:
+    """It holds no identifier and no note text, and is what a cluster receives."""
+
+    timelines: Timelines
+    study: Study
+    whole: pl.DataFrame  # a case for each patient who may be learned from, cut at their last record
+    whole_present: Bools | None  # their diseases, if a predictor learns from extras
+
+    @classmethod
+    def of(cls, records: Records, timelines: Timelines, study: Study, *, extras: bool) -> "StudyData":
+        patients = np.arange(len(records.patients)) if study.learn_from is None else np.flatnonzero(study.learn_from)
+        whole, present = timelines.latest(patients, study.learn_until), None
+        if extras:
+            outcome = Outcome(grouping=study.grouping, targets=tuple(study.diseases["disease"]), external=True)
+            present = Diagnoses.of(records, outcome, Context()).present(whole)
+        return cls(timelines, study, whole, present)
+
+    def held_out(self, fold: int) -> Bools:
+        """The patients that a fold must not learn from."""
+        return np.isin(self.study.patient_folds, [fold, VALIDATION])
+
+    def rows(self, flag: str, patients: Bools) -> Ints:
+        """The cases of these patients that have the flag."""
+        cases = self.study.cases
+        return np.flatnonzero(cases[flag].to_numpy() & patients[cases["patient"].to_numpy()])
+
+    def histories(self, rows: Ints) -> Histories:
+        return self.timelines.cut(self.study.cases[rows])
+
+    def shared_codes(self) -> pl.Series:
+        """The keys of the codes that several patients have. A rarer one could point to a person."""
+        timelines = self.timelines.cut(self.whole)
+        patients = np.zeros(len(timelines.codes), dtype=np.int64)
+        for batch in timelines.batches():
+            patients += np.bincount(batch.code_counts().indices, minlength=len(patients))
+        return timelines.codes["key"].filter(patients >= LEAST_PATIENTS)
