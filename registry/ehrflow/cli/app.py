@@ -103,9 +103,7 @@ def run() -> NoReturn:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             status = fail("The disk is full, so no result was written. Free some space; a study takes --resume.")
         else:
-            status = fail(
-                f"Cannot use {error.filename or 'a file'}: {error.strerror or error}. Check the path and its permissions."
-            )
+            status = fail(f"Cannot use {error.filename or 'a file'}: {error.strerror or error}. Check its permissions.")
     if status == 130:
         fail("Stopped. Nothing half-written was left; a study with --out can go on with --resume.", label="")
     if status:

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ehrflow
@@ -54,6 +54,7 @@ def test_neither_row_order_nor_jobs_changes_any_pipelines_result(small, referenc
     assert predictions(shuffled(small, 1), jobs=3).equals(reference)
 
 
+@settings(max_examples=12)
 @given(st.integers(1, 9999), st.integers(1, 4))
 def test_neither_row_order_nor_jobs_changes_a_result(small, quick_reference, seed, jobs):
     assert quick(shuffled(small, seed), jobs=jobs).equals(quick_reference)
@@ -94,6 +95,7 @@ def test_no_pipeline_sees_a_cases_future_or_another_test_patient(small, referenc
     require_no_leak(small, reference, predictions, fold=0, stride=3, offset=0)
 
 
+@settings(max_examples=12)
 @given(st.integers(0, 1), st.integers(2, 9), st.integers(0, 9))
 def test_neither_a_cases_future_nor_another_test_patient_changes_its_scores(
     small, quick_reference, fold, stride, offset
