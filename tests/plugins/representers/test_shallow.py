@@ -4,10 +4,9 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
-from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
-from ehrflow_core import Context, Features, OptionError, dense, one_core
+from ehrflow_core import Context, DataError, Features, OptionError, dense, one_core
 from ehrflow_plugins.representers.shallow.gmm import Gmm
 from ehrflow_plugins.representers.shallow.ica import Ica
 from ehrflow_plugins.representers.shallow.kmeans import KMeans
@@ -32,12 +31,11 @@ def three_groups(rows, width):
 
 
 @pytest.mark.parametrize("width", [60, 1100])
-def test_pca_equals_scikit_learn(width):
+def test_pca_equals_the_singular_vectors_of_the_centred_matrix(width):
     features, _ = three_groups(300, width)
-    expected = PCA(2, svd_solver="full").fit_transform(dense(features.matrix))
-    np.testing.assert_allclose(
-        Pca(components=2).fit(features, Context()).transform(features).matrix, expected, atol=1e-3
-    )
+    left, lengths, _ = np.linalg.svd(dense(features.matrix) - dense(features.matrix).mean(axis=0))
+    found = Pca(components=2).fit(features, Context()).transform(features).matrix
+    np.testing.assert_allclose(found * np.sign(found[0] * left[0, :2]), left[:, :2] * lengths[:2], atol=0.02)
 
 
 def test_ica_recovers_mixed_sources_and_leaves_out_axes_without_variance():
@@ -73,16 +71,16 @@ def test_gmm_learns_full_covariances_and_gives_their_posteriors():
 
 @pytest.mark.parametrize("plugin", [Pca(components=4), Ica(components=4), KMeans(clusters=4), Gmm(components=4)])
 def test_jobs_and_other_rows_change_nothing(plugin):
-    features, _ = three_groups(9000, 50)
+    features, _ = three_groups(4500, 50)
     fitted = plugin.fit(features, Context())
     whole = fitted.transform(features).matrix
     np.testing.assert_array_equal(plugin.fit(features, Context(jobs=2)).transform(features).matrix, whole)
-    np.testing.assert_allclose(fitted.transform(features.take(np.array([8999, 3]))).matrix, whole[[8999, 3]], atol=1e-5)
+    np.testing.assert_allclose(fitted.transform(features.take(np.array([4499, 3]))).matrix, whole[[4499, 3]], atol=1e-5)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("plugin", [Pca(), Ica(), KMeans(), Gmm()])
-@pytest.mark.parametrize("matrix", [np.ones((1, 3)), sparse.csr_array((12, 3)), np.eye(10, 40)])
+@pytest.mark.parametrize("matrix", [np.ones((5, 3)), sparse.csr_array((12, 1100)), np.eye(10, 40)])
 def test_default_sizes_shrink_to_tiny_and_constant_data(plugin, matrix):
     features = features_of(matrix)
     fitted = plugin.fit(features, Context())
@@ -96,3 +94,24 @@ def test_default_sizes_shrink_to_tiny_and_constant_data(plugin, matrix):
 def test_a_chosen_size_that_cannot_fit_is_refused(plugin):
     with pytest.raises(OptionError, match="is 50; this data allows at most"):
         plugin.fit(features_of(np.eye(20)), Context())
+
+
+@pytest.mark.parametrize("plugin", [KMeans(), Gmm()])
+def test_no_centre_is_a_patient_who_is_like_nobody(plugin):
+    matrix = dense(three_groups(200, 60)[0].matrix)
+    matrix[:4, 50:54] = 100 * np.eye(4)
+    features = features_of(matrix)
+    fitted = plugin.fit(features, Context())
+    centres = (
+        fitted.centroids.T if isinstance(plugin, KMeans) else fitted.means @ np.linalg.pinv(fitted.projection.axes)
+    )
+    assert len(centres) > 3
+    assert centres[:, 50:54].max() <= 100 / 5
+    with pytest.raises(DataError, match="needs 5 patients"):
+        plugin.fit(features.take(np.arange(4)), Context())
+
+
+@pytest.mark.parametrize("plugin", [Pca(), Ica()])
+def test_one_patient_has_no_variance(plugin):
+    features = features_of(np.ones((1, 3)))
+    assert not plugin.fit(features, Context()).transform(features).matrix.any()

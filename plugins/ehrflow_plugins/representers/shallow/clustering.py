@@ -1,23 +1,21 @@
-"""What `kmeans` and `gmm` share: how many clusters the data allows, and where they start."""
+"""What `kmeans` and `gmm` share: how many clusters the data allows, and which of them may be kept."""
 
 from typing import Any
 
-from ehrflow_core import Context, Floats, Ints, fit_size
+from ehrflow_core import Bools, Context, DataError, Floats, Ints, fit_size
 
-_FEWEST_PER_CLUSTER = 5
+_FEWEST_PATIENTS = 5  # A centre of fewer would give their records away to whoever holds the model.
 
 
 def cluster_count(plugin: Any, flag: str, rows: int, context: Context) -> int:
-    return fit_size(plugin, flag, max(1, rows // _FEWEST_PER_CLUSTER), context)
+    if rows < _FEWEST_PATIENTS:
+        raise DataError(f"{flag.partition('.')[0]} needs {_FEWEST_PATIENTS} patients to learn from, and has {rows}.")
+    return fit_size(plugin, flag, rows // _FEWEST_PATIENTS, context)
 
 
-def rough_clusters(points: Floats, count: int, context: Context) -> Ints:
-    """Each point's cluster, by a few passes of mini-batch k-means. A cluster may be empty."""
-    from sklearn.cluster import MiniBatchKMeans
-
-    # No stop on the inertia, whose last digits depend on the number of threads.
-    search = MiniBatchKMeans(
-        count, max_iter=3, max_no_improvement=None, n_init=1, random_state=context.draw_seed("clusters")
-    )
-    clusters: Ints = search.fit_predict(points)
-    return clusters
+def large_enough(sizes: Ints | Floats, name: str, context: Context) -> Bools:
+    """Which clusters to keep. `cluster_count` sees to it that the largest is among them."""
+    kept: Bools = sizes >= min(_FEWEST_PATIENTS, sizes.max())
+    if not kept.all():
+        context.progress.notice(f"{name} left out its clusters of fewer than {_FEWEST_PATIENTS} patients.")
+    return kept

@@ -7,12 +7,11 @@ from attrs import frozen
 
 from ehrflow_core import Context, Features, Floats, Form, Ints, Matrix, dense, hookimpl, option
 from ehrflow_plugins.representers.row_batches import map_rows, numbered, row_batches, sample_rows, training_matrix
-from ehrflow_plugins.representers.shallow.clustering import cluster_count, rough_clusters
+from ehrflow_plugins.representers.shallow.clustering import cluster_count, large_enough
 from ehrflow_plugins.representers.shallow.projection import principal_axes
 
 _MOST_ROWS = 100_000
 _STARTING_COMPONENTS = 50
-_SETTLED = 0.01  # the share of patients who still change cluster
 
 
 @frozen(eq=False)
@@ -38,40 +37,39 @@ class KMeans:
 
     needs: ClassVar[Form] = Form.MATRIX
     gives: ClassVar[Form] = Form.MATRIX | Form.NON_NEGATIVE
-    card_note: ClassVar[str] = (
-        "kmeans keeps the mean features of each cluster. A cluster of one training patient holds that patient's."
-    )
 
-    clusters: int = option(500, "Length of each patient vector.", minimum=1)
-    iterations: int = option(5, "Most steps on all the columns, after a start on the principal components.", minimum=0)
+    clusters: int = option(500, "Most clusters. Those of fewer than 5 patients are left out.", minimum=1)
+    iterations: int = option(5, "Steps on all the columns, after a start on the principal components.", minimum=0)
 
     def fit(self, inputs: Features, context: Context) -> FittedKMeans:
-        count = cluster_count(self, "kmeans.clusters", len(inputs), context)
+        from sklearn.cluster import MiniBatchKMeans
+
         matrix = sample_rows(training_matrix(inputs, "kmeans"), _MOST_ROWS, context.rng("kmeans"))
+        count = cluster_count(self, "kmeans.clusters", matrix.shape[0], context)
         # Started from single patients among thousands of columns, most clusters never gain a second.
-        reduced = principal_axes(matrix, _STARTING_COMPONENTS, context)[0]
-        clusters = rough_clusters(reduced(matrix), min(count, matrix.shape[0]), context)
-        centroids = _centroids(matrix, clusters, np.repeat(reduced.mean[:, None], count, axis=1))
-        with context.progress.task("Moving centroids", self.iterations * len(clusters)) as advance:
+        points = principal_axes(matrix, _STARTING_COMPONENTS, context)[0](matrix)
+        # No stop on the inertia, whose last digits depend on the number of threads.
+        search = MiniBatchKMeans(count, max_iter=3, max_no_improvement=None, random_state=context.draw_seed("clusters"))
+        clusters = search.fit_predict(points)
+        # On a wide sparse matrix, these steps take a twentieth of the time of scikit-learn's own.
+        with context.progress.task("Moving centroids", self.iterations) as advance:
             for _ in range(self.iterations):
-                previous, halves = clusters.copy(), np.square(centroids).sum(axis=0) / 2
+                centroids = _centroids(matrix, clusters)
+                halves = np.square(centroids).sum(axis=0) / 2
                 for rows in row_batches(matrix):
                     clusters[rows] = (matrix[rows] @ centroids - halves).argmax(axis=1)
-                    advance(len(clusters[rows]))
-                centroids = _centroids(matrix, clusters, centroids)
-                if np.mean(clusters != previous) < _SETTLED:
-                    break
-        return FittedKMeans(centroids)
+                advance(1)
+        sizes = np.unique(clusters, return_counts=True)[1]
+        return FittedKMeans(_centroids(matrix, clusters).compress(large_enough(sizes, "kmeans", context), axis=1))
 
 
-def _centroids(matrix: Matrix, clusters: Ints, previous: Floats) -> Floats:
-    """An empty cluster stays where it was."""
+def _centroids(matrix: Matrix, clusters: Ints) -> Floats:
+    """The mean row of each cluster that has members, as a column."""
     from scipy import sparse
 
-    sizes = np.bincount(clusters, minlength=previous.shape[1])
+    _, clusters, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
     places = clusters.astype(np.int32), np.arange(len(clusters), dtype=np.int32)
-    shares = sparse.csr_array((1 / sizes[clusters], places), shape=(len(sizes), len(clusters)), dtype=np.float32)
-    return np.ascontiguousarray(np.where(sizes > 0, dense(shares @ matrix).T, previous))
+    return np.ascontiguousarray(dense(sparse.csr_array((1 / sizes[clusters], places), dtype=np.float32) @ matrix).T)
 
 
 @hookimpl

@@ -1,16 +1,13 @@
 """Principal axes of a matrix that may be too wide to centre or to make dense."""
 
-from functools import partial
-
 import numpy as np
 from attrs import frozen
 
 from ehrflow_core import Context, Floats, Matrix
-from ehrflow_plugins.representers.row_batches import map_rows, row_batches, sample_rows
+from ehrflow_plugins.representers.row_batches import map_rows, sample_rows
 
 _MOST_ROWS = 200_000
 _EXACT_WIDTH = 1024  # Up to here the whole covariance matrix is cheap.
-_ROUNDS = 6
 _SPARE_AXES = 28
 
 
@@ -27,40 +24,22 @@ class Projection:
 
 
 def principal_axes(matrix: Matrix, components: int, context: Context) -> tuple[Projection, Floats]:
-    """The axes of greatest variance, at most as many as there are columns, and the variance along each.
+    """The axes of greatest variance, at most as many as there are columns, and the variance along each."""
+    from sklearn.decomposition import PCA
+    from sklearn.utils.extmath import randomized_svd
 
-    A wide matrix is multiplied by a few trial axes, again and again, which turns them towards the principal ones.
-    """
-    from scipy.linalg import qr
-
-    rng = context.rng("principal axes")
-    matrix = sample_rows(matrix, _MOST_ROWS, rng)
+    matrix = sample_rows(matrix, _MOST_ROWS, context.rng("principal axes"))
     rows, width = matrix.shape
-    batches = row_batches(matrix)
-    mean = np.sum([matrix[some].sum(axis=0, dtype=np.float64) for some in batches], axis=0) / rows
-    mean = mean.astype(np.float32)
-    if width <= max(_EXACT_WIDTH, components + _SPARE_AXES):
-        rounds, product = 1, np.eye(width, dtype=np.float32)
-    else:
-        rounds, product = _ROUNDS, rng.standard_normal((width, components + _SPARE_AXES), dtype=np.float32)
-    with context.progress.task("Finding principal axes", rounds * len(batches)) as advance:
-        for _ in range(rounds):
-            basis = np.ascontiguousarray(qr(product, mode="economic")[0])
-            product = np.zeros_like(basis)
-            multiply = partial(_scatter_times, matrix, Projection(mean, basis))
-            for start in range(0, len(batches), context.jobs):
-                for part in context.threads(multiply, batches[start : start + context.jobs]):
-                    product += part
-                    advance(1)
-    variances, turns = np.linalg.eigh(basis.T.astype(np.float64) @ product / rows)
-    axes = basis @ turns[:, ::-1][:, :components].astype(np.float32)
-    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
-    return Projection(mean, axes), variances[::-1][:components].clip(0)
-
-
-def _scatter_times(matrix: Matrix, trial: Projection, rows: slice) -> Floats:
-    """These rows' part of the centred scatter matrix, times the trial axes."""
-    batch = matrix[rows]
-    scores = trial(batch)
-    product: Floats = batch.T @ scores - np.outer(trial.mean, scores.sum(axis=0))
-    return product
+    mean = np.asarray(matrix.sum(axis=0, dtype=np.float64) / rows, np.float32)
+    with context.progress.task("Finding principal axes"), np.errstate(invalid="ignore"):
+        if width <= _EXACT_WIDTH:
+            basis = np.eye(width, dtype=np.float32)
+        else:
+            # PCA's own solver for sparse matrices is several times slower. The spare axes take in the mean.
+            seed = context.draw_seed("principal axes")
+            basis = randomized_svd(matrix, components + _SPARE_AXES, n_iter=5, transpose=False, random_state=seed)[2].T
+            matrix = matrix @ basis
+        # A single row has no variance, just as two equal rows have none.
+        pca = PCA(svd_solver="covariance_eigh").fit((matrix if rows > 1 else matrix[[0, 0]]).astype(np.float64))
+    axes = basis @ pca.components_[:components].T.astype(np.float32)
+    return Projection(mean, axes), pca.explained_variance_[:components]
