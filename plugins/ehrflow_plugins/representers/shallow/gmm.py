@@ -11,7 +11,7 @@ from ehrflow_plugins.representers.row_batches import map_rows, numbered, sample_
 from ehrflow_plugins.representers.shallow.clustering import cluster_count, large_enough
 from ehrflow_plugins.representers.shallow.projection import Projection, principal_axes
 
-_MOST_ROWS = 50_000
+_MOST_ROWS = 20_000
 _TOLERANCE = 0.01  # gain in a patient's log-likelihood
 
 
