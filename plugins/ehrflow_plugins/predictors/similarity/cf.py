@@ -43,8 +43,8 @@ class Cf(Learning):
     A patient like nobody, such as one with an empty history, scores the disease's share among them all.
     """
 
+    # It gives no PROBABILITIES: averages over half of all patients are far flatter than risks.
     needs: ClassVar[Form] = Form.EVENT_VECTORS
-    gives_probabilities: ClassVar[bool] = False  # Averages over half of all patients are far flatter than risks.
 
     neighbours: int = option(50_000, "The most training cases to keep; more are sampled down to this.", minimum=1)
 

@@ -29,7 +29,7 @@ class RandomForest:
     """One random forest a disease, each tree grown on as many negatives as positives."""
 
     needs: ClassVar[Form] = Form.MATRIX
-    gives_probabilities: ClassVar[bool] = True
+    gives: ClassVar[Form] = Form.PROBABILITIES
 
     trees: int = option(100, "Trees for each disease.", minimum=1, maximum=10_000)
     leaves: int | None = option(

@@ -37,7 +37,7 @@ class Tree(Learning):
     """
 
     needs: ClassVar[Form] = Form.MATRIX
-    gives_probabilities: ClassVar[bool] = True
+    gives: ClassVar[Form] = Form.PROBABILITIES
 
     leaves: int = option(16, "Most leaves of a tree.", minimum=2, maximum=4096)
     min_leaf: int = option(20, "Fewest cases in a leaf; on small data, a tenth of the cases.", minimum=1)
