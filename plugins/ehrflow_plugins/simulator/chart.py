@@ -54,7 +54,9 @@ class Chart:
             patients=people.patients,
             stays=people.stays,
             diagnoses=draw_billed(people, vocabulary.diagnoses, profile.diagnoses, 1, rng).with_columns(
-                code=pl.when(~now_and_then(3000)).then(item_of(vocabulary.diagnoses, "code"))
+                code=pl.when(~now_and_then(3000) | (signal == "known-risks")).then(
+                    item_of(vocabulary.diagnoses, "code")
+                )
             ),
             procedures=draw_billed(people, vocabulary.procedures, profile.procedures, 0.15, rng).with_columns(
                 code=item_of(vocabulary.procedures, "code")

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, cast
 
 import polars as pl
+from attrs import evolve
 
-from ehrflow_core import Context
+from ehrflow_core import Context, OptionError
 from ehrflow_plugins.simulator.profiles import PROFILES, Layout, Profile, ProfileName, Signal
 
 FileFormat: TypeAlias = Literal["csv", "csv.gz", "parquet"]
@@ -34,10 +35,16 @@ def write_hospital(
     # Every command loads this module at start-up, and few simulate.
     from ehrflow_plugins.simulator import mimic, warehouse
     from ehrflow_plugins.simulator.chart import Chart
+    from ehrflow_plugins.simulator.known_risks import draw_cohort
     from ehrflow_plugins.simulator.population import draw_population
     from ehrflow_plugins.simulator.vocabulary import Vocabulary
 
     profile = PROFILES[profile] if isinstance(profile, str) else profile
+    if signal == "known-risks":
+        if layout != "warehouse":
+            raise OptionError("--signal known-risks needs a calendar and enrolment dates. Add --layout warehouse.")
+        # A stray code would fall into the group of an outcome, and add to its risk.
+        profile = evolve(profile, diagnoses=evolve(profile.diagnoses, per_stay=0))
     vocabulary = Vocabulary.of(profile)
     dictionaries = {"mimic": mimic.dictionaries_iii, "mimic-iv": mimic.dictionaries_iv}.get(layout)
     tables = {"mimic": mimic.tables_iii, "mimic-iv": mimic.tables_iv, "warehouse": warehouse.tables}[layout]
@@ -53,9 +60,12 @@ def write_hospital(
         stays = 0
         for first in range(0, patients, batch):
             numbers, rng = range(first, min(first + batch, patients)), context.rng("simulate", first)
-            people = draw_population(
-                numbers, stays, vocabulary, profile, rng, signal=signal, shared_calendar=layout == "warehouse"
-            )
+            if signal == "known-risks":
+                people = draw_cohort(numbers, stays, vocabulary, rng)
+            else:
+                people = draw_population(
+                    numbers, stays, vocabulary, profile, rng, signal=signal, shared_calendar=layout == "warehouse"
+                )
             writer.append(tables(Chart.of(people, vocabulary, profile, rng, signal=signal, notes=notes)))
             stays += len(people.stays)
             advance(len(numbers))

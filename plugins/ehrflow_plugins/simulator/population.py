@@ -10,14 +10,14 @@ from ehrflow_plugins.simulator.vocabulary import Vocabulary
 
 YEAR = 365.25
 # Times are days since 1970 until they are written.
-_OPENS, _CLOSES = (float(np.datetime64(day).astype(int)) for day in ("2011-01-01", "2015-09-01"))
+OPENS, CLOSES = (float(np.datetime64(day).astype(int)) for day in ("2011-01-01", "2015-09-01"))
 _RACES = ("WHITE", "BLACK/AFRICAN AMERICAN", "HISPANIC OR LATINO", "ASIAN", "OTHER", "UNKNOWN/NOT SPECIFIED")
 _RACE_SHARES = (0.62, 0.14, 0.1, 0.05, 0.03, 0.06)
 
 
 @frozen(eq=False, kw_only=True)
 class Population:
-    patients: pl.DataFrame  # patient, sex, race, birth, death, first (admission), age (then)
+    patients: pl.DataFrame  # patient, sex, race, birth, death, first (admission), age (then); enrolled, followed
     stays: pl.DataFrame  # patient, stay, start, end, died, emergency; in time order within a patient
     start: Floats
     end: Floats
@@ -46,7 +46,7 @@ def draw_population(
     offsets = offsets_of(stays)
     first, last = offsets[:-1], offsets[1:] - 1
 
-    opens, window = np.full(count, _OPENS), np.full(count, _CLOSES - _OPENS)
+    opens, window = np.full(count, OPENS), np.full(count, CLOSES - OPENS)
     if not shared_calendar:
         opens, window = rng.uniform(130, 230, count) * YEAR, stays * 0.4 * YEAR
     position = np.sort(owner + rng.random(len(owner))) - owner
@@ -62,7 +62,7 @@ def draw_population(
         dies = rng.random(count) < 0.01 * active[last].sum(axis=1)
         death[dies] = (end[last] + rng.exponential(200, count) * (rng.random(count) < 0.6))[dies]
         if shared_calendar:
-            death[death > _CLOSES] = np.nan
+            death[death > CLOSES] = np.nan
         # An organ donor's last stay is registered after their death.
         donor = dies & (stays > 1) & (rng.random(count) < 0.02)
         death[donor] = start[last][donor] - 1
@@ -71,35 +71,49 @@ def draw_population(
         diagnosed = rng.random((len(owner), len(chance)), dtype=np.float32) < chance
         active = np.zeros_like(diagnosed)
 
-    patient = 10_000_000 + np.array(numbers)
     mistyped = rng.random(len(owner)) < 0.002
+    patients = patient_table(numbers, sex, np.floor(start[first] - age * YEAR), death, start[first], age, rng)
+    emergency = (rng.random(len(owner)) < 0.7) | (signal == "random")
+    written_end = np.where(mistyped, start - 0.2, end)
     return Population(
-        patients=pl.DataFrame(
-            {
-                "patient": patient,
-                "sex": sex,
-                "race": pl.Series(_RACES).gather(rng.choice(len(_RACES), count, p=_RACE_SHARES)),
-                "birth": as_times(np.floor(start[first] - age * YEAR)),
-                "death": as_times(death),
-                "first": as_times(start[first]),
-                "age": age.astype(np.int64),
-            }
-        ),
-        stays=pl.DataFrame(
-            {
-                "patient": patient[owner],
-                # An odd multiplier scrambles the numbers without repeating one: they say nothing of order.
-                "stay": 20_000_000 + (first_stay + np.arange(len(owner))) * 663_608_941 % 2**30,
-                "start": as_times(start),
-                "end": as_times(np.where(mistyped, start - 0.2, end)),
-                "died": death[owner] == end,
-                "emergency": (rng.random(len(owner)) < 0.7) | (signal == "random"),
-            }
-        ),
+        patients=patients,
+        stays=stay_table(patients["patient"][owner], first_stay, start, written_end, death[owner] == end, emergency),
         start=start,
         end=end,
         active=active,
         diagnosed=diagnosed,
+    )
+
+
+def patient_table(
+    numbers: range, sex: np.ndarray, birth: Floats, death: Floats, first: Floats, age: Floats, rng: np.random.Generator
+) -> pl.DataFrame:
+    return pl.DataFrame(
+        {
+            "patient": 10_000_000 + np.array(numbers),
+            "sex": sex,
+            "race": pl.Series(_RACES).gather(rng.choice(len(_RACES), len(numbers), p=_RACE_SHARES)),
+            "birth": as_times(birth),
+            "death": as_times(death),
+            "first": as_times(first),
+            "age": age.astype(np.int64),
+        }
+    )
+
+
+def stay_table(
+    patient: pl.Series, first_stay: int, start: Floats, end: Floats, died: Bools, emergency: Bools | bool
+) -> pl.DataFrame:
+    return pl.DataFrame(
+        {
+            "patient": patient,
+            # An odd multiplier scrambles the numbers without repeating one: they say nothing of order.
+            "stay": 20_000_000 + (first_stay + np.arange(len(patient))) * 663_608_941 % 2**30,
+            "start": as_times(start),
+            "end": as_times(end),
+            "died": died,
+            "emergency": emergency,
+        }
     )
 
 

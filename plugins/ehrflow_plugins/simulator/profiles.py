@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 from attrs import frozen
 
 Layout: TypeAlias = Literal["mimic", "mimic-iv", "warehouse"]
-Signal: TypeAlias = Literal["normal", "random", "notes", "negated-notes"]
+Signal: TypeAlias = Literal["normal", "random", "notes", "negated-notes", "known-risks"]
 ProfileName: TypeAlias = Literal["small", "intensive-care", "deep-patient"]
 
 

@@ -32,6 +32,10 @@ def tables(chart: Chart) -> dict[str, pl.DataFrame]:
             flag=pl.when("abnormal").then(pl.when(item_of(labs, "rises")).then(pl.lit("H")).otherwise(pl.lit("L"))),
         ),
     }
+    if chart.signal == "known-risks":
+        written["patients"] = written["patients"].with_columns(
+            observed_from=chart.patients["enrolled"].dt.date(), observed_until=chart.patients["followed"].dt.date()
+        )
     if chart.notes is not None:
         written["notes"] = chart.notes.filter(~pl.col("error")).select(*ids, date="stored", text="text")
     return written
