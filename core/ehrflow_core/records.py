@@ -5,11 +5,13 @@ A bare date is known at the end of its day, 23:59:59.
 """
 
 import datetime as dt
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, TypeAlias, overload
 
 import polars as pl
-from attrs import evolve, frozen
+from attrs import Factory, evolve, frozen
+
+from ehrflow_core.qualifiers import merge_codes, plain_codes, qualify_codes
 
 TIME = pl.Datetime("us")
 KINDS = ("diagnosis", "lab", "medication", "observation", "procedure")
@@ -31,6 +33,7 @@ ENCOUNTERS = pl.Schema(  # sorted by patient, start, end and identifier
         "encounter_id": pl.String(),
         "start": TIME,
         "end": TIME,  # never null, never before the start
+        "inpatient": pl.Boolean(),  # null where the data gives no type
     }
 )
 EVENTS = pl.Schema(  # one chunk, sorted by patient and known_at; ties are ordered by content, never by file order
@@ -53,7 +56,7 @@ CODES = pl.Schema(  # unique, and sorted by kind, system and code
     }
 )
 NOTES = pl.Schema({"patient": pl.Int32(), "time": TIME, "known_at": TIME, "text": pl.String()})
-PERIODS = pl.Schema({"patient": pl.Int32(), "start": TIME, "end": TIME})
+PERIODS = pl.Schema({"patient": pl.Int32(), "start": TIME, "end": TIME})  # a null start or end is open
 GIVEN_LABELS = pl.Schema({"patient": pl.Int32(), "cutoff": TIME, "task": pl.String(), "label": pl.Boolean()})
 
 
@@ -79,10 +82,10 @@ def split_keys(keys: pl.Series) -> pl.DataFrame:
 
 @frozen
 class Tally:
-    """How many rows of a table a rule for dirty data applied to."""
+    """How many rows of a table a rule for dirty data applied to; or, if "unread", which and how many names."""
 
     table: str
-    action: Literal["left out", "adjusted", "kept"]
+    action: Literal["left out", "adjusted", "kept", "unread"]
     reason: str
     rows: int
 
@@ -106,6 +109,10 @@ class Records:
     encounters: pl.DataFrame
     events: pl.DataFrame
     codes: pl.DataFrame
+    # Text, row for row beside `patients` and `encounters`, or empty. Nothing uses one unless the user names it.
+    patient_columns: pl.DataFrame = Factory(pl.DataFrame)
+    encounter_columns: pl.DataFrame = Factory(pl.DataFrame)
+    qualifiers: pl.DataFrame | None = None  # the unit and answer of each row of `codes`
     notes: NoteStream | None = None  # reads nothing until it is called
     periods: pl.DataFrame | None = None  # when patients were observed, if the source says
     labels: pl.DataFrame | None = None  # GIVEN_LABELS, if the data set brings its own
@@ -113,13 +120,32 @@ class Records:
     synthetic: bool = False
     tally: tuple[Tally, ...] = ()
 
-    def recode(self, codes: pl.DataFrame) -> "Records":
-        """Replace each row of `codes` by the row given in its place. Codes that become equal merge."""
-        identity = ["kind", "system", "code"]
-        merged = codes.group_by(identity).agg(pl.col("name").min()).sort(identity)
-        numbered = merged.select(identity).with_row_index("row")
-        rows = codes.join(numbered, on=identity, how="left", maintain_order="left")["row"].cast(pl.Int32)
-        return evolve(self, codes=merged, events=self.events.with_columns(code=rows.gather(self.events["code"])))
+    def recode(self, codes: pl.DataFrame, units: Mapping[str, str] | None = None) -> "Records":
+        """Replace each row of `codes` by the row given in its place. Codes that become equal merge, unless their
+        units or answers differ. `units`, from the `usual_units` of other data, says which unit a plain code is in.
+        """
+        if self.qualifiers is None:
+            qualifiers, (merged, rows) = None, merge_codes(codes)
+        else:
+            plain = plain_codes(codes, self.qualifiers).hstack(self.qualifiers)
+            merged, qualifiers, rows = qualify_codes(plain, units or {})
+        events = self.events.with_columns(code=rows.gather(self.events["code"]))
+        return evolve(self, codes=merged, qualifiers=qualifiers, events=events)
+
+    def plain_codes(self) -> pl.DataFrame:
+        """`codes`, row for row, without the endings that name a unit or an answer."""
+        return self.codes if self.qualifiers is None else plain_codes(self.codes, self.qualifiers)
+
+    def usual_units(self) -> dict[str, str]:
+        """By key, the unit that a code is in unless its ending names another."""
+        if self.qualifiers is None:
+            return {}
+        usual = self.plain_codes().hstack(self.qualifiers).remove("apart")
+        return dict(usual.select(code_key(), "unit").drop_nulls().rows())
+
+    def unqualified(self) -> "Records":
+        """With all the units and answers of a code pooled, as models of format 1 learned them."""
+        return self if self.qualifiers is None else evolve(self, qualifiers=None).recode(self.plain_codes())
 
     def stays(self) -> tuple[pl.DataFrame, pl.Series]:
         """Encounters with those that overlap, nest or touch merged into one; and each encounter's row among them.

@@ -5,7 +5,7 @@ import polars as pl
 
 from ehrflow_core import ENCOUNTERS, TIME, Ints, end_of_day
 from ehrflow_core.assemble.identifiers import ABSENT, EncounterIndex, Index
-from ehrflow_core.assemble.patients import one_row_each, with_patients
+from ehrflow_core.assemble.patients import one_row_each, others_of, with_patients
 from ehrflow_core.assemble.times import NO_TIME, column, reached, unless_never
 from ehrflow_core.tables import Tallies
 
@@ -22,6 +22,8 @@ class DraftEncounters:
             pl.col("encounter_id").cast(pl.String),
             column(given, "start", TIME),
             unless_never(reached(given, "end", midnight_is_date)),
+            column(given, "inpatient", pl.Boolean),
+            *others_of(given),
         )
         rows = with_patients(rows, pl.Series(index.find(given["patient_id"])), _TABLE, tallies)
         rows = tallies.leave_out(rows, pl.col("encounter_id").is_null(), _TABLE, "no encounter identifier")
@@ -56,13 +58,14 @@ class DraftEncounters:
         rows = rows.remove("late").sort("patient", "start", "end", "encounter_id")
         final = np.full(len(self._rows) + 1, ABSENT, dtype=np.int32)
         final[rows["draft"].to_numpy()] = np.arange(len(rows))
-        return rows.select(ENCOUNTERS.names()).rechunk(), final
+        return rows.select(*ENCOUNTERS, "^others$").rechunk(), final
 
 
 def days_as_encounters(days: pl.DataFrame, patients: pl.DataFrame) -> pl.DataFrame:
     """One encounter for each `patient` and `day`, which come sorted."""
     name = pl.concat_str(patients["patient_id"].gather(days["patient"]), pl.col("day").cast(pl.String), separator="/")
-    return days.select("patient", encounter_id=name, start=pl.col("day").cast(TIME), end=end_of_day(pl.col("day")))
+    day, untyped = pl.col("day"), pl.lit(None, pl.Boolean)
+    return days.select("patient", encounter_id=name, start=day.cast(TIME), end=end_of_day(day), inpatient=untyped)
 
 
 def count_oddities(encounters: pl.DataFrame, patients: pl.DataFrame, tallies: Tallies) -> None:

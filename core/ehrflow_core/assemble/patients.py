@@ -4,7 +4,7 @@ import polars as pl
 
 from ehrflow_core import TIME, DataError
 from ehrflow_core.assemble.times import column, reached, unless_never
-from ehrflow_core.tables import Tallies
+from ehrflow_core.tables import Tallies, column_name
 
 NO_PATIENT = "patient is not in the patients table"
 _SEXES = {
@@ -21,6 +21,7 @@ def tidy_patients(given: pl.DataFrame, tallies: Tallies, midnight_is_date: bool)
         column(given, "race", pl.String),
         unless_never(reached(given, "death", midnight_is_date)),
         column(given, "split", pl.String),
+        *others_of(given),
     )
     patients = tallies.leave_out(patients, pl.col("patient_id").is_null(), "patients", "no patient identifier")
     sex = pl.col("sex").replace_strict(_SEXES, default=None, return_dtype=pl.String)
@@ -37,6 +38,8 @@ def one_row_each(frame: pl.DataFrame, key: list[str], table: str, tallies: Talli
     """Merge rows with one key. They may fill each other's gaps, but not disagree."""
     if frame.n_unique(key) == len(frame):
         return frame
+    if "others" in frame.columns:
+        return _with_agreed_others(one_row_each(frame.drop("others"), key, table, tallies), frame, key, table, tallies)
     values = pl.exclude(key).drop_nulls()
     spread = frame.group_by(key).agg(values.n_unique()).sort(key)
     for name in spread.drop(key).columns:
@@ -47,6 +50,34 @@ def one_row_each(frame: pl.DataFrame, key: list[str], table: str, tallies: Talli
             )
     tallies.add(table, "left out", "repeats another row", len(frame) - len(spread))
     return frame.group_by(key).agg(values.first()).select(frame.columns)
+
+
+def _with_agreed_others(
+    merged: pl.DataFrame, given: pl.DataFrame, key: list[str], table: str, tallies: Tallies
+) -> pl.DataFrame:
+    """Nothing needs these columns, so a disagreement only leaves the value empty."""
+    values = [pl.col("others").struct.field(name).drop_nulls() for name in given["others"].struct.fields]
+    agreed = given.group_by(key).agg(
+        others=pl.struct(pl.when(value.n_unique() == 1).then(value.first()) for value in values),
+        differ=pl.any_horizontal(value.n_unique() > 1 for value in values),
+    )
+    tallies.count(agreed, pl.col("differ"), table, "adjusted", "repeated rows differ in an extra column: left empty")
+    return merged.join(agreed.drop("differ"), on=key)
+
+
+def others_of(given: pl.DataFrame) -> list[pl.Expr]:
+    """The struct of the source's other columns, as text, if there is one."""
+    if "others" not in given.columns:
+        return []
+    field = pl.col("others").struct.field
+    fields = (field(name).cast(pl.String).alias(column_name(name)) for name in given["others"].struct.fields)
+    return [pl.struct(fields).alias("others")]
+
+
+def split_others(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    if "others" not in frame.columns:
+        return frame, pl.DataFrame()
+    return frame.drop("others"), frame["others"].struct.unnest()
 
 
 def with_patients(frame: pl.DataFrame, rows: pl.Series, table: str, tallies: Tallies) -> pl.DataFrame:

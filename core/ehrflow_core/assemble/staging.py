@@ -6,11 +6,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ehrflow_core import KINDS, TIME, Bools, DataError, Ints
+from ehrflow_core import KINDS, TIME, Bools, DataError
 from ehrflow_core.assemble.codes import TABLE_OF_KIND, CodeBook
 from ehrflow_core.assemble.encounters import DraftEncounters
 from ehrflow_core.assemble.identifiers import ABSENT, UNKNOWN, Index
 from ehrflow_core.assemble.patients import NO_PATIENT
+from ehrflow_core.assemble.qualifiers import QUALIFYING, SeriesBook
 from ehrflow_core.assemble.times import NO_TIME, column, known_at, ticks
 from ehrflow_core.tables import Action, Tallies
 
@@ -36,6 +37,7 @@ class Staging:
         patients: pl.DataFrame,
         index: Index,
         encounters: DraftEncounters | None,
+        spellings: pl.DataFrame | None,
         tallies: Tallies,
         midnight_is_date: bool,
     ) -> None:
@@ -46,8 +48,11 @@ class Staging:
         self._buffers = {name: bytearray() for name in _TYPES}
         self._length = 0
         self.codes = CodeBook()
-        self.spelt: Ints | None = None  # the number of each of `assemble`'s spellings
-        self.uses: Ints = np.empty(0, dtype=np.int64)
+        self.series = SeriesBook()
+        self._spellings = spellings if spellings is not None and len(spellings) else None
+        if self._spellings is not None:
+            self._spelt_codes = self.codes.number(self._spellings)
+            self._spelt_series = self.series.number(self._spelt_codes, self._spellings)
 
     def add(self, batch: pl.DataFrame) -> None:
         if batch.is_empty():
@@ -63,9 +68,8 @@ class Staging:
         if self._encounters is not None:
             self._encounters.observe(rows["encounter"], rows["known_at"])
 
-        uses = np.bincount(rows["code"], minlength=len(self.codes.kinds))
-        uses[: len(self.uses)] += self.uses
-        self.uses = uses
+        rows["code"] = rows["series"]
+        self.series.count(rows["code"], rows["value"])
         start, self._length = self._length, self._length + len(rows["code"])
         if self._length > _MOST_EVENTS:
             raise DataError(f"The data holds over {_MOST_EVENTS:,} events, the limit. Extract fewer patients.")
@@ -78,7 +82,7 @@ class Staging:
         return {name: np.frombuffer(self._buffers.pop(name), dtype=dtype) for name, dtype in _TYPES.items()}
 
     def _encode(self, batch: pl.DataFrame) -> Columns:
-        needed = {"patient_id", "kind", "code"} if self.spelt is None else {"patient_id", "code"}
+        needed = {"patient_id", "kind", "code"} if self._spellings is None else {"patient_id", "code"}
         if missing := needed - set(batch.columns):
             raise DataError(f"A batch of events lacks the column {min(missing)!r}, which a source must give.")
         value = column(batch, "value", pl.Float32)
@@ -98,10 +102,22 @@ class Staging:
             "encounter": encounters,
             "time": ticks(typed["time"].fill_null(typed["known_at"])),
             "known_at": ticks(typed["known_at"]),
-            "code": self.codes.number(batch) if self.spelt is None else self.spelt.take(batch["code"].to_numpy()),
+            **self._number(batch),
             "value": typed["value"].to_numpy(),
             "abnormal": typed["abnormal"].to_numpy(),
         }
+
+    def _number(self, batch: pl.DataFrame) -> Columns:
+        if self._spellings is None:
+            codes = self.codes.number(batch)
+            return {"code": codes, "series": self.series.number(codes, batch)}
+        spelt = batch["code"].to_numpy()
+        codes = self._spelt_codes.take(spelt)
+        if QUALIFYING.isdisjoint(batch.columns):
+            return {"code": codes, "series": self._spelt_series.take(spelt)}
+        inherited = QUALIFYING.intersection(self._spellings.columns).difference(batch.columns)
+        batch = batch.with_columns(self._spellings[name].gather(spelt) for name in inherited)
+        return {"code": codes, "series": self.series.number(codes, batch)}
 
     def _faults(self, rows: Columns) -> Bools:
         """The rows to leave out, each counted under its first fault."""

@@ -7,11 +7,13 @@
 Names of tables and columns match in any case, with or without spaces and underscores.
 """
 
-from ehrflow_core.tables.columns import Column, Identifier, Integer, Measurement, Note, Number, Text
+from ehrflow_core.tables.columns import Column, Identifier, Integer, Measurement, Note, Number, Result, Text
 from ehrflow_core.tables.conventions import DateOrder, DecimalMark, Reading
 from ehrflow_core.tables.dates import Time
 from ehrflow_core.tables.locations import Tables, open_file, open_tables, read_file
+from ehrflow_core.tables.parts import column_name
 from ehrflow_core.tables.secrets import redact
+from ehrflow_core.tables.stored import Stored
 from ehrflow_core.tables.table import Table
 from ehrflow_core.tables.tallies import Action, Tallies
 
@@ -26,11 +28,14 @@ __all__ = [
     "Note",
     "Number",
     "Reading",
+    "Result",
+    "Stored",
     "Table",
     "Tables",
     "Tallies",
     "Text",
     "Time",
+    "column_name",
     "open_file",
     "open_tables",
     "read_file",

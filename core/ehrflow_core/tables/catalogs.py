@@ -9,7 +9,7 @@ from typing import Protocol
 
 from attrs import Factory, define, frozen
 
-from ehrflow_core import Context, DataError, OptionError
+from ehrflow_core import DataError, OptionError
 from ehrflow_core.tables.databases import DatabaseTable
 from ehrflow_core.tables.delimited import Delimited
 from ehrflow_core.tables.parts import Part, plain
@@ -20,6 +20,10 @@ EXCEL = re.compile(r"(?i)\.(xlsx|xlsm|xlsb|xls|ods)$")
 _PARQUET = re.compile(r"(?i)(\.snappy|\.zstd|\.gz)?\.(parquet|parq|pq)$")
 _DELIMITED = re.compile(r"(?i)\.(csv|tsv|txt|tab|psv)(\.gz|\.zst)?$|\.gz$")
 _HIDDEN = re.compile(r"\.|~\$|__MACOSX$|_temporary$")
+_PAPERWORK = re.compile(
+    r"(?i)(readme|licen[cs]e|copying|change(s|log)|sha\d+sums|synthetic|thumbs|desktop)(\.\w+)?$"
+    r"|.*\.(md|rst|pdf|docx?|html?|toml|log|sql|py|r|ipynb|crc)$|_SUCCESS$"
+)
 _DEEPEST = 5
 
 
@@ -28,6 +32,9 @@ class Catalog(Protocol):
 
     def parts(self, name: str) -> Sequence[Part]:
         """Empty if there is no such table."""
+
+    def contents(self) -> dict[str, str]:
+        """The name of everything that may hold data, by its label."""
 
 
 def part_of(file: Stored) -> Part:
@@ -48,7 +55,7 @@ def files_in_folder(folder: Path) -> dict[PurePosixPath, Stored]:
         inside = PurePosixPath(Path(root).relative_to(folder).as_posix())
         folders[:] = [name for name in folders if len(inside.parts) < _DEEPEST and not _HIDDEN.match(name)]
         files.update({inside / name: Stored(Path(root, name)) for name in names})
-    return _tables_among(files)
+    return _visible(files)
 
 
 def files_in_zip(path: Path) -> dict[PurePosixPath, Stored]:
@@ -57,11 +64,15 @@ def files_in_zip(path: Path) -> dict[PurePosixPath, Stored]:
             members = [member.filename for member in archive.infolist() if not member.is_dir()]
     except (zipfile.BadZipFile, OSError) as error:
         raise damaged(str(path), error) from None
-    return _tables_among({PurePosixPath(member.replace("\\", "/")): Stored(path, member) for member in members})
+    return _visible({PurePosixPath(member.replace("\\", "/")): Stored(path, member) for member in members})
 
 
-def _tables_among(files: dict[PurePosixPath, Stored]) -> dict[PurePosixPath, Stored]:
-    return {path: files[path] for path in sorted(files) if _stem(path.name) and not any(map(_HIDDEN.match, path.parts))}
+def _visible(files: dict[PurePosixPath, Stored]) -> dict[PurePosixPath, Stored]:
+    return {path: files[path] for path in sorted(files) if not any(map(_HIDDEN.match, path.parts))}
+
+
+def tables_among(files: dict[PurePosixPath, Stored]) -> dict[PurePosixPath, Stored]:
+    return {path: file for path, file in files.items() if _stem(path.name)}
 
 
 @frozen
@@ -69,15 +80,17 @@ class Files:
     """A table is a file of its name, at any depth; or else all the files under a folder of its name."""
 
     files: dict[PurePosixPath, Stored]
-    context: Context
 
     def names(self) -> list[str]:
-        return [_stem(path.name) or "" for path in self.files]
+        return [_stem(path.name) or "" for path in tables_among(self.files)]
+
+    def contents(self) -> dict[str, str]:
+        return {file.label: str(path) for path, file in self.files.items() if not _PAPERWORK.match(path.name)}
 
     def parts(self, name: str) -> Sequence[Part]:
         name = plain(_stem(name) or name)
         places: dict[PurePosixPath, list[PurePosixPath]] = {}
-        for path in self.files:
+        for path in tables_among(self.files):
             folders = [folder for folder in path.parents if plain(_stem(folder.name) or folder.name) == name]
             if plain(_stem(path.name) or "") == name:
                 places[path] = [path]
@@ -97,8 +110,6 @@ class Files:
                 raise DataError(
                     f"Both {first} and {second} could be this table. Remove one, or give a narrower --data."
                 )
-        for other in places.keys() - {best}:
-            self.context.progress.notice(f"Read {best}, and not {other}.")
         return best
 
 
@@ -110,6 +121,9 @@ class Named:
 
     def names(self) -> list[str]:
         return list(self.by_name)
+
+    def contents(self) -> dict[str, str]:
+        return {part.label: name for name, part in self.by_name.items()}
 
     def parts(self, name: str) -> Sequence[Part]:
         found = [part for own, part in self.by_name.items() if plain(own) == plain(name)]
@@ -141,6 +155,9 @@ class Schemas:
 
     def names(self) -> list[str]:
         return [table.name for table in self.tables]
+
+    def contents(self) -> dict[str, str]:
+        return {table.label: table.name for table in self.tables}
 
     def parts(self, name: str) -> Sequence[Part]:
         found = [table for table in self.tables if plain(table.name) == plain(name)]

@@ -61,6 +61,15 @@ class Text(Column):
         return text
 
 
+class AnyText(Column):
+    """A column that nobody may ever use, so nothing in it is refused."""
+
+    def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
+        if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object, pl.Duration):
+            return pl.repeat(None, len(cells), dtype=pl.String, eager=True)
+        return trimmed(_whole_numbers_as_text(cells) if cells.dtype.is_float() else cells, MISSING)
+
+
 class Note(Column):
     """Free text, as written. It never appears in a message."""
 
@@ -161,6 +170,29 @@ class Measurement(Number):
 
     def _object(self, cells: pl.Series, unread: pl.Series, reading: Reading) -> None:
         reading.tallies.add(reading.table, "kept", "value is not a number: read without it", int(unread.sum()))
+
+
+class Result(Measurement):
+    """A struct of `value`, as a `Measurement`, and `answer`: a short result in words, such as "current smoker"."""
+
+    dtype = pl.Struct({"value": pl.Float64, "answer": pl.String})  # type: ignore[assignment]
+    _ANSWER = r"^(\p{L}[^\r\n]{0,49}|\d\+|\++)$"
+
+    def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
+        values = super().parse(cells, reading)
+        answers = pl.repeat(None, len(cells), dtype=pl.String, eager=True)
+        if values.null_count() > cells.null_count():
+            answers = self._answers(cells.set(values.is_not_null(), None))
+        return pl.select(pl.when(cells.is_not_null()).then(pl.struct(value=values, answer=answers))).to_series()
+
+    def _answers(self, cells: pl.Series) -> pl.Series:
+        # "None" is an answer, to a question about allergies or alcohol.
+        text = trimmed(cells, [word for word in MISSING_VALUE if word != "None"])
+        text = text.str.to_lowercase().str.replace_all(r"[ \t]+", " ")
+        return text.set(~text.str.contains(self._ANSWER).fill_null(False), None)
+
+    def _object(self, cells: pl.Series, unread: pl.Series, reading: Reading) -> None:
+        super()._object(cells, self._answers(cells.filter(unread)).is_null(), reading)
 
 
 def _only_with(mark: str, thousands: str) -> str:

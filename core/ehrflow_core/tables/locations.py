@@ -4,18 +4,28 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 import polars as pl
-from attrs import Factory, frozen
+from attrs import frozen
 
 from ehrflow_core import Context, DataError, Location, OptionError
-from ehrflow_core.tables.catalogs import EXCEL, Catalog, Files, Named, Schemas, files_in_folder, files_in_zip, part_of
+from ehrflow_core.tables.catalogs import (
+    EXCEL,
+    Catalog,
+    Files,
+    Named,
+    Schemas,
+    files_in_folder,
+    files_in_zip,
+    part_of,
+    tables_among,
+)
 from ehrflow_core.tables.columns import Column
 from ehrflow_core.tables.conventions import DateOrder, DecimalMark, Settings
 from ehrflow_core.tables.databases import POSTGRES_URL, DuckDb, Postgres, Sqlite, list_tables
+from ehrflow_core.tables.ledger import Ledger
 from ehrflow_core.tables.parts import plain
 from ehrflow_core.tables.secrets import redact
 from ehrflow_core.tables.stored import Stored
 from ehrflow_core.tables.table import Table
-from ehrflow_core.tables.tallies import Tallies
 from ehrflow_core.tables.typed import Frame, Sheet, sheet_names
 
 _KINDS = "a folder of tables, a zip, an Excel workbook, a DuckDB or SQLite file, or a postgresql:// URL"
@@ -23,23 +33,31 @@ _KINDS = "a folder of tables, a zip, an Excel workbook, a DuckDB or SQLite file,
 
 @frozen(eq=False)
 class Tables:
-    """The tables at one location. `tallies` counts what reading them passed over; hand it to `assemble`."""
+    """The tables at one location. `tallies` counts what reading them passed over, and names the tables and
+    columns that were never asked for. Hand it to `assemble`.
+    """
 
     label: str
     catalog: Catalog
     settings: Settings
     context: Context
-    tallies: Tallies = Factory(Tallies)
+    tallies: Ledger
 
     @property
     def synthetic(self) -> bool:
         """Whether the simulator's marker, SYNTHETIC.txt, is among the files."""
         return "synthetic" in map(plain, self.catalog.names())
 
+    def exists(self, *names: str) -> bool:
+        """Whether there is a table with any of these names. Unlike `find`, this does not count it as read."""
+        return any(map(self.catalog.parts, names))
+
     def find(self, *names: str, advice: str = "") -> Table | None:
         """The table with the first of these names that exists. `advice` is the remedy for a missing column."""
         for name in names:
             if parts := self.catalog.parts(name):
+                for part in parts:
+                    self.tallies.found(part.label)
                 return Table(names[0], parts, self.settings, self.context, self.tallies, advice)
         return None
 
@@ -65,13 +83,13 @@ def open_tables(
 ) -> Tables:
     """Messages name the options `--SOURCE.schema` and, if `dates` is given, `--SOURCE.dates` and `--SOURCE.decimal`."""
     location = location if isinstance(location, Mapping) else str(location)
-    catalog = _open(location, context)
+    catalog = _open(location)
     if isinstance(catalog, Postgres | DuckDb | Sqlite):
         catalog = Schemas(list_tables(catalog), schema, f"--{source}.schema")
     elif schema is not None:
         raise OptionError(f"--{source}.schema applies to a database, and {redact(location)} is none. Leave it out.")
     settings = Settings(source, dates or "auto", decimal, settable=dates is not None)
-    return Tables(redact(location), catalog, settings, context)
+    return Tables(redact(location), catalog, settings, context, Ledger(catalog.contents()))
 
 
 def open_file(path: Path | str, context: Context | None = None) -> Table:
@@ -79,7 +97,7 @@ def open_file(path: Path | str, context: Context | None = None) -> Table:
     path = Path(path).expanduser()
     if not path.is_file():
         raise DataError(f"{path} is {'a folder' if path.is_dir() else 'missing'}. Give a CSV, Parquet or Excel file.")
-    return Table(path.name, [part_of(Stored(path))], Settings(), context or Context(), Tallies())
+    return Table(path.name, [part_of(Stored(path))], Settings(), context or Context(), Ledger())
 
 
 def read_file(
@@ -89,7 +107,7 @@ def read_file(
     return open_file(path, context).batches(columns, keep_gaps=keep_gaps)
 
 
-def _open(location: Location, context: Context) -> Catalog | Postgres | DuckDb | Sqlite:
+def _open(location: Location) -> Catalog | Postgres | DuckDb | Sqlite:
     if isinstance(location, Mapping):
         return Named({name: Frame.of(name, frame) for name, frame in location.items()})
     if POSTGRES_URL.match(location):
@@ -98,7 +116,7 @@ def _open(location: Location, context: Context) -> Catalog | Postgres | DuckDb |
     try:
         if location and path.is_dir():
             files, archives = files_in_folder(path), list(path.glob("*.zip"))
-            return _among(files_in_zip(archives[0]) if not files and len(archives) == 1 else files, context)
+            return _among(files_in_zip(archives[0]) if not tables_among(files) and len(archives) == 1 else files)
         with path.open("rb") as file:
             start = file.read(16)
     except OSError as error:
@@ -107,7 +125,7 @@ def _open(location: Location, context: Context) -> Catalog | Postgres | DuckDb |
     if EXCEL.search(path.name):
         return _sheets(Stored(path))
     if start.startswith(b"PK"):
-        return _among(files_in_zip(path), context)
+        return _among(files_in_zip(path))
     if start.startswith(b"SQLite format 3"):
         return Sqlite(path)
     if start[8:12] == b"DUCK":
@@ -115,9 +133,9 @@ def _open(location: Location, context: Context) -> Catalog | Postgres | DuckDb |
     raise DataError(f"{path} is not a set of tables. Give {_KINDS}.")
 
 
-def _among(files: dict[PurePosixPath, Stored], context: Context) -> Catalog:
-    only = list(files.values())
-    return _sheets(only[0]) if len(only) == 1 and EXCEL.search(only[0].name) else Files(files, context)
+def _among(files: dict[PurePosixPath, Stored]) -> Catalog:
+    only = list(tables_among(files).values())
+    return _sheets(only[0]) if len(only) == 1 and EXCEL.search(only[0].name) else Files(files)
 
 
 def _sheets(file: Stored) -> Catalog:

@@ -32,6 +32,11 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def column_name(name: str) -> str:
+    """How `Records` names a source's own column: "Insurance Type" is `insurance_type`."""
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_")
+
+
 def header_score(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, int]:
     """Highest for the row that is likeliest to be the header: the most wanted names, else the most cells."""
     names = {plain(cell[:_LONGEST_NAME]) for cell in cells} - {""}

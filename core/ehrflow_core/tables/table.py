@@ -1,6 +1,7 @@
 """A table, read as typed batches of the wanted columns."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 
 import polars as pl
@@ -8,11 +9,12 @@ from attrs import evolve, frozen
 
 from ehrflow_core import Context, DataError
 from ehrflow_core.tables.ahead import ahead
-from ehrflow_core.tables.columns import Column
+from ehrflow_core.tables.columns import AnyText, Column
 from ehrflow_core.tables.conventions import BadCell, Reading, Settings
 from ehrflow_core.tables.delimited import Delimited
-from ehrflow_core.tables.parts import Part, plain
-from ehrflow_core.tables.tallies import Tallies
+from ehrflow_core.tables.ledger import Ledger
+from ehrflow_core.tables.parts import Part, column_name, plain
+from ehrflow_core.tables.typed import Sheet
 
 _BATCH_ROWS, _LARGE_BATCH_ROWS = 500_000, 10_000
 _MOST_PARSERS = 4  # More would outrun the one thread that uses the batches.
@@ -27,7 +29,7 @@ class Table:
     parts: Sequence[Part]
     settings: Settings
     context: Context
-    tallies: Tallies
+    tallies: Ledger
     advice: str = ""  # added to the message about a missing column
 
     @property
@@ -48,10 +50,28 @@ class Table:
         parts = [evolve(part, bare_quotes=True) if isinstance(part, Delimited) else part for part in self.parts]
         return evolve(self, parts=parts)
 
-    def read(self, columns: Mapping[str, Column]) -> pl.DataFrame:
-        """The whole table."""
+    def header(self, columns: Mapping[str, Column]) -> list[str]:
+        """The names of all its columns. Those of `columns` tell the header row from a title."""
+        return list(dict.fromkeys(name.strip() for part in self.parts for name in part.header(_names(columns))))
+
+    def read(self, columns: Mapping[str, Column], *, others: bool | Collection[str] = False) -> pl.DataFrame:
+        """The whole table. `others` adds a struct of that name, with these columns as text, or with all the rest."""
+        rest = self._others(columns, others) if others else {}
+        columns = {**columns, **rest}
         empty = pl.DataFrame(schema={name: column.dtype for name, column in columns.items()})
-        return pl.concat([empty, *self.batches(columns)], rechunk=True)
+        whole = pl.concat([empty, *self.batches(columns)], rechunk=True)
+        fields = [pl.col(key).alias(column_name(column.names[0])) for key, column in rest.items()]
+        return whole.with_columns(others=pl.struct(fields)).drop(*rest) if rest else whole
+
+    def _others(self, columns: Mapping[str, Column], chosen: bool | Collection[str]) -> dict[str, Column]:
+        header = self.parts[0].header(_names(columns))
+        counts = Counter(map(plain, header))
+        if isinstance(chosen, bool):
+            taken = {self._position(column, header, self.parts[0]) for column in columns.values()}
+            chosen = [name for position, name in enumerate(header) if position not in taken]
+        return {
+            f"\0{name}": AnyText(name, optional=True) for name in chosen if plain(name) and counts[plain(name)] == 1
+        }
 
     def batches(self, columns: Mapping[str, Column], *, keep_gaps: bool = False) -> Iterator[pl.DataFrame]:
         """The columns, under their keys. Rows in which they are all empty are passed over.
@@ -86,12 +106,15 @@ class Table:
     def _raw(
         self, columns: Mapping[str, Column], *, as_text: bool, mark_written: bool = False
     ) -> Generator[tuple[Part, int, pl.DataFrame], None, None]:
-        wanted = {plain(name) for column in columns.values() for name in column.names}
+        wanted = _names(columns)
         rows = _LARGE_BATCH_ROWS if any(column.large for column in columns.values()) else _BATCH_ROWS
         for part in self.parts:
             header = part.header(wanted)
             found = {key: self._position(column, header, part) for key, column in columns.items()}
             positions = sorted({position for position in found.values() if position is not None})
+            self.tallies.asked(part.label, self.name, header, positions)
+            if isinstance(part, Sheet):
+                self.tallies.unread(self.name, "sheets", part.other_sheets(wanted))
             if mark_written:
                 positions = list(range(len(header)))
             if isinstance(part, Delimited):
@@ -120,6 +143,10 @@ class Table:
             f"{part.label} has no column {column.names[0]!r}. Its header has: {shown}. "
             + (self.advice or "Add the column, or correct its name.")
         )
+
+
+def _names(columns: Mapping[str, Column]) -> set[str]:
+    return {plain(name) for column in columns.values() for name in column.names}
 
 
 def _parse(raw: pl.DataFrame, key: str, column: Column, reading: Reading, part: Part, first_row: int) -> pl.Series:

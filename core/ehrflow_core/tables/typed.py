@@ -79,10 +79,15 @@ class Sheet:
         for start in range(row + 1, len(cells), rows):
             yield start + 1, cells.slice(start, rows).select(pl.nth(positions))
 
+    def other_sheets(self, wanted: Collection[str]) -> list[str]:
+        """Those that hold something, and are passed over."""
+        chosen, _ = self._locate(wanted)
+        return [name for name, cells in self._sheets.items() if cells is not chosen and len(cells)]
+
     def _locate(self, wanted: Collection[str]) -> tuple[pl.DataFrame, int]:
         candidates = [
             (header_score([cell or "" for cell in values], wanted), cells, row)
-            for cells in self._sheets
+            for cells in self._sheets.values()
             for row, values in enumerate(cells.head(HEADER_SEARCH_ROWS).iter_rows())
         ]
         if not candidates:
@@ -93,10 +98,12 @@ class Sheet:
         return cells, row
 
     @cached_property
-    def _sheets(self) -> list[pl.DataFrame]:
+    def _sheets(self) -> dict[str, pl.DataFrame]:
         with _workbook(self.file) as book:
             names = book.sheet_names if self.name is None else [self.name]
-            return [book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars() for name in names]
+            return {
+                name: book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars() for name in names
+            }
 
 
 @frozen(eq=False)

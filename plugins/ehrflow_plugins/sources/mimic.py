@@ -16,6 +16,15 @@ from ehrflow_plugins.sources.lost_zeros import check_zeros
 
 _IDS = {"patient_id": Integer("subject_id"), "encounter_id": Integer("hadm_id")}
 _LAB_SYSTEM = "ITEMID"
+_ADMISSION_COLUMNS = (
+    "admission_type",
+    "admission_location",
+    "discharge_location",
+    "insurance",
+    "language",
+    "marital_status",
+    "religion",
+)
 _ADVICE = "--source mimic reads MIMIC-III or MIMIC-IV as PhysioNet ships them; for other tables use --source warehouse."
 
 
@@ -76,14 +85,15 @@ def _admissions(table: Table) -> pl.DataFrame:
             "end": Time("dischtime"),
             "deathtime": Time("deathtime", optional=True),
             "race": Text("race", "ethnicity", optional=True),
-        }
-    )
+        },
+        others=_ADMISSION_COLUMNS,
+    ).with_columns(inpatient=True)
 
 
 def _patients(table: Table, iv: bool, stays: pl.DataFrame) -> pl.DataFrame:
     age = {"age": Integer("anchor_age"), "year": Integer("anchor_year")} if iv else {"birth": Time("dob")}
     columns = {"patient_id": _IDS["patient_id"], "sex": Text("gender"), "dod": Time("dod", optional=True), **age}
-    patients = table.read(columns)
+    patients = table.read(columns, others=["anchor_year_group"])
     if iv:
         patients = patients.with_columns(birth=pl.date(pl.col("year") - pl.col("age"), 1, 1))
     # A later admission's race would come from the future.
@@ -138,6 +148,7 @@ def _labs(table: Table, iv: bool, delay: timedelta) -> Iterator[pl.DataFrame]:
         "code": Integer("itemid"),
         "time": Time("charttime"),
         "value": Measurement("valuenum", optional=True),
+        "unit": Text("valueuom", optional=True),
         "flag": Text("flag", optional=True),
     }
     for batch in table.batches({**columns, "known_at": Time("storetime")} if iv else columns):

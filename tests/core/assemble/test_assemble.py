@@ -119,7 +119,7 @@ def test_filler_dates_are_no_dates():
 def test_without_encounters_each_day_is_one():
     rows = events(event(at(2, 9), "diagnosis"), event(at(2, 17)), event(at(4)), event(at(2), patient="b"))
     records = assemble(patients=PEOPLE, events=rows)
-    assert records.encounters.drop("encounter_id").rows() == [
+    assert records.encounters.select("patient", "start", "end").rows() == [
         (0, at(2), night(2)),
         (0, at(4), night(4)),
         (1, at(2), night(2)),

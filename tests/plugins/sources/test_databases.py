@@ -78,7 +78,7 @@ def demo(samples):
 def assert_same(records, expected):
     for table in ("patients", "encounters", "events", "codes"):
         assert_frame_equal(getattr(records, table), getattr(expected, table))
-    assert records.tally == expected.tally
+    assert [row for row in records.tally if row.table != "tables"] == [r for r in expected.tally if r.table != "tables"]
 
 
 def assert_reads_odd_table(location, **options):

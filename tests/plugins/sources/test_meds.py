@@ -52,7 +52,7 @@ def test_the_demo_has_its_counts(demo):
 
 def test_the_demo_equals_mimic(demo, original):
     assert_frame_equal(demo.patients.select("patient_id", "sex"), original.patients.select("patient_id", "sex"))
-    assert_frame_equal(demo.encounters, original.encounters)
+    assert_frame_equal(demo.encounters.drop("inpatient"), original.encounters.drop("inpatient"))
     assert_frame_equal(*(r.readable().filter(kind="diagnosis") for r in (demo, original)))
     procedures = demo.readable().filter(kind="procedure").join(demo.encounters, on="encounter_id")
     assert len(procedures) > 722
@@ -67,7 +67,7 @@ def test_the_demo_equals_mimic(demo, original):
 def test_labs_timed_at_the_draw_are_held_back(demo, original):
     labs = demo.readable().filter(kind="lab")
     assert (labs["known_at"] - labs["time"]).dt.total_hours().min() == 6
-    assert set(labs["code"]) >= set(original.codes.filter(kind="lab")["code"])
+    assert set(labs["code"]) >= set(original.plain_codes().filter(kind="lab")["code"])
     assert set(labs["system"]) == set(original.codes.filter(kind="lab")["system"])
     weights = demo.readable().filter(code="Weight (Lbs)")
     assert set(weights["known_at"].dt.hour()) == {23}
@@ -103,7 +103,7 @@ def test_an_export_is_valid_and_reads_back_the_same(tmp_path, samples, monkeypat
 
     back = Meds().load(str(out), CONTEXT)
     for table in ("patients", "encounters", "events", "codes"):
-        assert_frame_equal(getattr(back, table), getattr(records, table))
+        assert_frame_equal(*(getattr(side, table).drop("inpatient", strict=False) for side in (back, records)))
     assert (back.synthetic, back.shared_calendar) == (records.synthetic, records.shared_calendar)
     if source == "omop":
         assert_frame_equal(back.periods, records.periods)

@@ -124,3 +124,10 @@ def test_a_simulated_hospital_is_known_to_be_synthetic(tmp_path, source, layout)
     assert records.synthetic
     assert len(records.patients) == 30
     assert note_times(records)
+
+
+def test_admissions_are_inpatient_and_keep_their_columns(tmp_path):
+    admissions = "subject_id,hadm_id,admittime,dischtime,INSURANCE\n1,20,2150-01-01,2150-01-05,Medicare\n"
+    records = Mimic().load(save(tmp_path, {**THIRD, "ADMISSIONS": admissions}), Context())
+    assert records.encounters["inpatient"].to_list() == [True]
+    assert records.encounter_columns.to_dicts() == [{"insurance": "Medicare"}]

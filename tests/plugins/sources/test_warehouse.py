@@ -159,7 +159,7 @@ def test_the_system_is_inferred(tmp_path, codes, system, expected):
 @pytest.mark.parametrize(
     ("replaced", "message"),
     [
-        ({"diagnoses": None}, r"no table 'diagnoses'. It holds: encounters.*--warehouse.mapping"),
+        ({"diagnoses": None, "labs": None}, r"no table 'diagnoses'. It holds: encounters.*--warehouse.mapping"),
         ({"diagnoses": "patient_id,code\n"}, r"diagnoses.csv has no column 'date'"),
         ({"labs": CLEAN["labs"].replace("2020-03-04", "soon")}, r"labs.csv, row 3, column date: 'soon'"),
         ({"labs": "patient_id,date,code\n01,01/02/2020,K\n"}, "--warehouse.dates day-first"),
@@ -197,3 +197,47 @@ def test_the_diabetes_sample(samples):
     assert (len(records.patients), len(records.encounters)) == (71_518, 101_766)
     assert (records.codes["kind"].gather(records.events["code"]) == "diagnosis").sum() == 303_496
     assert (records.encounters["patient"].unique_counts() > 1).sum() == 16_773
+
+
+def test_types_periods_and_other_columns(tmp_path):
+    patients = "patient_id,observed_from,observed_until,Insurance Type\n02,2019-01-01,9999-12-31,B\n01,,2021-01-01,A\n"
+    types = ["Inpatient", "IP", "Emergency admission", "office", "ED", "Pre-admission", "", "other"]
+    rows = "".join(f"01,{11 + day},2020-01-1{day},{kind},S{day}\n" for day, kind in enumerate(types))
+    records = load(save(tmp_path, patients=patients, encounters=f"patient_id,encounter_id,start,type,site\n{rows}"))
+    assert records.patient_columns.to_dict(as_series=False) == {"insurance_type": ["A", "B"]}
+    assert records.periods.rows() == [(0, None, datetime(2021, 1, 1, 23, 59, 59)), (1, datetime(2019, 1, 1), None)]
+    assert records.encounters["inpatient"].to_list() == [True] * 3 + [False] * 3 + [None] * 2
+    assert records.encounter_columns.row(4, named=True) == {"site": "S4", "type": "ED"}
+
+
+def test_whatever_is_not_read_is_named(tmp_path):
+    labs = "patient_id,date,code,comment,priority\n01,2020-01-13,NA,,\n"
+    folder = save(tmp_path, labs=labs, allergies="a\n", patients="patient_id,born\n01,\n02,\n")
+    for name in ("vitals.sas7bdat", "README.txt", *(f"letter_{number}.txt" for number in range(7))):
+        (tmp_path / name).touch()
+    assert {row.table: row.reason for row in load(folder).tally if row.action == "unread"} == {
+        "tables": "not part of this layout: allergies.csv, letter_#.txt (7 of them), vitals.sas7bdat",
+        "labs": "columns: comment, priority",
+        "patients": "columns, unless an option names them: born",
+    }
+
+
+def test_observations_keep_their_values_and_answers(tmp_path):
+    rows = ["bmi,31.5,kg/m2", "smoking,Current  Smoker,", "smoking,never,", "bp,120/80,"]
+    table = "patient_id,date,code,value,unit\n" + "".join(f"01,2020-01-13,{row}\n" for row in rows)
+    records = load(save(tmp_path, diagnoses=None, labs=None, observations=table))
+    assert records.readable().select("code", "value").rows() == [
+        ("bmi", 31.5),
+        ("bp", None),
+        ("smoking=current smoker", None),
+        ("smoking=never", None),
+    ]
+    assert [(row.reason, row.rows) for row in records.tally] == [("value is not a number: read without it", 1)]
+
+
+def test_flags_match_whole_words(tmp_path):
+    normal = ["Not abnormal", "Non-critical", "See below", "Yellow", "Follow up", "High normal", "Negative", "0", "-"]
+    flagged = ["H", "LL", "Abnormal", "CRITICAL HIGH", "CriticalLow", "Above high normal", "*", "1.0", "Not normal"]
+    rows = "".join(f"01,2020-01-13,{flag},{flag}\n" for flag in normal + flagged)
+    events = load(save(tmp_path, labs=f"patient_id,date,code,flag\n{rows}")).readable()
+    assert set(events.filter("abnormal")["code"]) == set(flagged)

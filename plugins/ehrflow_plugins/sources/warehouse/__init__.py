@@ -11,11 +11,9 @@ from ehrflow_core import ICD9, Context, DataError, Location, Records, hookimpl, 
 from ehrflow_core.assemble import TABLE_OF_KIND, assemble, standard_system
 from ehrflow_core.tables import Column, DateOrder, DecimalMark, Table, open_tables
 from ehrflow_plugins.sources.lost_zeros import check_zeros
-from ehrflow_plugins.sources.warehouse.layout import Layout, read_mapping
+from ehrflow_plugins.sources.warehouse.layout import ADVICE, Layout, read_mapping
 from ehrflow_plugins.sources.warehouse.systems import infer_systems
-
-_ABNORMAL = r"(?i)^(a|aa|h|hh|l|ll|hi|lo|1|1\.0|t|true|y|yes|pos|positive|[*!<>]+)$|abn|high|low|crit|panic|elevated"
-_NORMAL = r"(?i)^(n|norm|normal|0|0\.0|f|false|no|neg|negative|none|wnl|ok|na|n/a|nan|-)$"
+from ehrflow_plugins.sources.warehouse.words import abnormal, inpatient, telling_answer
 
 
 @frozen(kw_only=True)
@@ -40,12 +38,17 @@ class Warehouse:
             for name in ("patients", "encounters", *TABLE_OF_KIND.values(), "notes")
             if (table := layout.table(name))
         }
-        encounters = found["encounters"].read(layout.columns("encounters")) if "encounters" in found else None
+        if found.keys().isdisjoint(TABLE_OF_KIND.values()):
+            tables.require("diagnoses", advice=ADVICE)
+        patients = found["patients"].read(layout.columns("patients"), others=True)
+        periods = patients.select("patient_id", "start", "end").unique()
+        encounters = _encounters(found["encounters"], layout) if "encounters" in found else None
         records = assemble(
-            patients=found["patients"].read(layout.columns("patients")),
+            patients=patients,
             encounters=None if encounters is None or encounters.is_empty() else encounters,
             events=self._events(found, layout),
             notes=partial(found["notes"].batches, layout.columns("notes")) if "notes" in found else None,
+            periods=periods if periods["start"].count() or periods["end"].count() else None,
             synthetic=tables.synthetic,
             tally=tables.tallies,
             context=context,
@@ -66,14 +69,16 @@ class Warehouse:
     def _events(self, found: dict[str, Table], layout: Layout) -> Iterator[pl.DataFrame]:
         for kind, name in TABLE_OF_KIND.items():
             if name in found:
-                read = {"diagnosis": self._diagnoses, "lab": _labs}.get(kind, Table.batches)
+                read = {"diagnosis": self._diagnoses, "lab": _measured, "observation": _measured}.get(
+                    kind, Table.batches
+                )
                 for batch in read(found[name], layout.columns(name)):
                     yield batch.with_columns(kind=pl.lit(kind))
 
     def _diagnoses(self, table: Table, columns: dict[str, Column]) -> Iterator[pl.DataFrame]:
         inferred = None
         spellings = pl.DataFrame(schema={"system": pl.String, "code": pl.String})
-        for batch in table.batches(columns):
+        for batch in _with_standard_systems(table, columns):
             if (batch["system"].is_null() & batch["code"].is_not_null()).any():
                 if inferred is None:
                     inferred = infer_systems(_codes_without_system(table, columns), self.system, table)
@@ -83,24 +88,36 @@ class Warehouse:
             yield batch
         if not self.trust_codes:
             remedy = "Export the column again as text, or give --warehouse.trust-codes to read the codes as they are."
-            check_zeros(spellings.filter(standard_system(pl.col("system")) == ICD9)["code"], table, remedy)
+            check_zeros(spellings.filter(system=ICD9)["code"], table, remedy)
 
 
 def _codes_without_system(table: Table, columns: dict[str, Column]) -> pl.DataFrame:
     counts = [
         batch.filter(pl.col("system").is_null())["code"].drop_nulls().value_counts(name="rows")
-        for batch in table.batches(columns)
+        for batch in _with_standard_systems(table, columns)
     ]
     return pl.concat(counts).group_by("code").agg(pl.col("rows").sum())
 
 
-def _labs(table: Table, columns: dict[str, Column]) -> Iterator[pl.DataFrame]:
+def _with_standard_systems(table: Table, columns: dict[str, Column]) -> Iterator[pl.DataFrame]:
     for batch in table.batches(columns):
-        flags = batch["flag"].unique().drop_nulls()
-        abnormal = flags.str.contains(_ABNORMAL)
-        strange = pl.col("flag").is_in(flags.filter(~abnormal & ~flags.str.contains(_NORMAL)).implode())
-        table.tallies.count(batch, strange, "labs", "kept", "flag is not recognised: read as normal")
-        yield batch.with_columns(abnormal=pl.col("flag").is_in(flags.filter(abnormal).implode()))
+        written = batch["system"].unique().drop_nulls()
+        standard = written.to_frame().select(standard_system(pl.col("system"))).to_series()
+        yield batch.with_columns(pl.col("system").replace(written, standard))
+
+
+def _measured(table: Table, columns: dict[str, Column]) -> Iterator[pl.DataFrame]:
+    for batch in table.batches(columns):
+        batch = batch.unnest("result").with_columns(abnormal=abnormal(batch["flag"], table.name, table.tallies))
+        yield batch.with_columns(answer=telling_answer(pl.col("answer"))) if table.name == "labs" else batch
+
+
+def _encounters(table: Table, layout: Layout) -> pl.DataFrame:
+    rows = table.read(layout.columns("encounters"), others=True)
+    if rows["type"].count():
+        others = pl.col("others").struct.with_fields("type") if "others" in rows.columns else pl.struct("type")
+        rows = rows.with_columns(others=others, inpatient=inpatient(rows["type"], table.tallies))
+    return rows
 
 
 @hookimpl

@@ -9,11 +9,17 @@ from attrs import frozen
 
 from ehrflow_core import OptionError
 from ehrflow_core.assemble import TABLE_OF_KIND
-from ehrflow_core.tables import Column, Identifier, Measurement, Note, Table, Tables, Text, Time
+from ehrflow_core.tables import Column, Identifier, Note, Result, Table, Tables, Text, Time
 
 _PATIENT = {"patient_id": Identifier("patient_id")}
 _RECORD = {**_PATIENT, "encounter_id": Identifier("encounter_id", optional=True), "time": Time("date")}
 _EVENT = {**_RECORD, "code": Text("code"), "system": Text("system", optional=True)}
+_MEASURED = {
+    **_EVENT,
+    "result": Result("value", optional=True),
+    "unit": Text("unit", "units", optional=True),
+    "flag": Text("flag", optional=True),
+}
 # Keys are the names that `assemble` takes; a column's first name is the layout's.
 COLUMNS: dict[str, dict[str, Column]] = {
     "patients": {
@@ -22,20 +28,23 @@ COLUMNS: dict[str, dict[str, Column]] = {
         "sex": Text("sex", "gender", optional=True),
         "race": Text("race", optional=True),
         "death": Time("death_date", "date_of_death", "dod", optional=True),
+        "start": Time("observed_from", optional=True),
+        "end": Time("observed_until", optional=True),
     },
     "encounters": {
         **_PATIENT,
         "encounter_id": Identifier("encounter_id"),
         "start": Time("start", "start_date"),
         "end": Time("end", "end_date", optional=True),
+        "type": Text("type", "encounter_type", "visit_type", "encounter_class", "patient_class", optional=True),
     },
     **dict.fromkeys(TABLE_OF_KIND.values(), _EVENT),
-    "labs": {**_EVENT, "value": Measurement("value", optional=True), "flag": Text("flag", optional=True)},
+    "labs": _MEASURED,
+    "observations": _MEASURED,
     "notes": {**_RECORD, "text": Note("text")},
 }
-_REQUIRED = ("patients", "diagnoses")
 _EVERY_TABLE = "columns"
-_ADVICE = "If it goes by another name, say so in a mapping file: --warehouse.mapping FILE.toml."
+ADVICE = "If it goes by another name, say so in a mapping file: --warehouse.mapping FILE.toml."
 
 
 @frozen
@@ -47,8 +56,8 @@ class Layout:
 
     def table(self, name: str) -> Table | None:
         own = self.renames.get(name, {})
-        look_up = self.tables.require if name in _REQUIRED or own else self.tables.find
-        table = look_up(own.get("table", name), advice=_ADVICE)
+        look_up = self.tables.require if name == "patients" or own else self.tables.find
+        table = look_up(own.get("table", name), advice=ADVICE)
         return table and table.named(name)
 
     def columns(self, name: str) -> dict[str, Column]:

@@ -1,0 +1,112 @@
+"""Units and coded answers, which make several series of one code."""
+
+import numpy as np
+import polars as pl
+
+from ehrflow_core import Floats, Ints
+from ehrflow_core.assemble.codes import TABLE_OF_KIND, _factorize, _renumber
+from ehrflow_core.qualifiers import qualify_codes
+from ehrflow_core.tables import Tallies
+
+_GIVEN = ("unit", "answer", "answer_name")
+QUALIFYING = frozenset(_GIVEN)
+_NO_UNIT = "no unit"
+# Applied in order, to lower case without spaces. Only spellings of one unit meet here: nothing is converted.
+_SAME_UNITS = {
+    r"[\[\]{}()\u00b0]": "",
+    r"\u03bc|mc(?:ro)?([gl])|micro": "u${1}",
+    r"(\d)(\*\*?|e)(\d)": "${1}^${3}",
+    r"^[x*]10": "10",
+    r"10([369]|12)/": "10^${1}/",
+    r"/(mm\^?3|cumm|cmm)$": "/ul",
+    r"^(k|thou|10\^3)/ul$": "10^9/l",
+    r"^(m|mil|10\^6)/ul$": "10^12/l",
+    r"^([mu]?)(iu|units?)\b": "${1}u",
+    r"^uu/ml$": "mu/l",
+    r"^ng/ml$": "ug/l",
+    r"^pg/ml$": "ng/l",
+    r"^ug/ml$": "mg/l",
+    r"^(sec|secs|seconds?)$": "s",
+    r"^(percent|pct)$": "%",
+    r"^(bpm|(beats|breaths|1)/min)$": "/min",
+    r"^(cel|degc|celsius)$": "c",
+    r"^(degf|fahrenheit)$": "f",
+    r"^(lbs|lb_av|pounds?)$": "lb",
+    r"^(in_i|inch|inches)$": "in",
+    r"m\^2": "m2",
+    r"^(n/?a|none|null|unknown|nomatchingconcept|-+)$": "",
+}
+
+
+def standard_unit(unit: pl.Expr) -> pl.Expr:
+    """One spelling for `MG/DL` and `mg/dL`, or for `K/uL` and `10*9/L`. Null where it says nothing."""
+    unit = unit.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s", "")
+    for pattern, replacement in _SAME_UNITS.items():
+        unit = unit.str.replace_all(pattern, replacement)
+    return unit.replace("", None)
+
+
+class SeriesBook:
+    """Numbers each combination of a code's number, a unit and an answer when it is first met."""
+
+    def __init__(self) -> None:
+        self._series = pl.DataFrame(schema={"code": pl.Int32, **dict.fromkeys(_GIVEN, pl.String), "number": pl.Int32})
+        self.codes: Ints = np.empty(0, dtype=np.int32)  # by number
+        self._events = self._values = np.empty(0, dtype=np.int64)
+
+    def number(self, codes: Ints, batch: pl.DataFrame) -> Ints:
+        places, used = _renumber(codes)
+        distinct = pl.DataFrame({"code": used.astype(np.int32)})
+        for name in _GIVEN:
+            if name not in batch.columns or batch[name].null_count() == len(batch):
+                distinct = distinct.with_columns(pl.lit(None, pl.String).alias(name))
+                continue
+            numbers, values = _factorize(batch[name])
+            places, pairs = _renumber(places * len(values) + numbers)
+            earlier, own = np.divmod(pairs, len(values))
+            distinct = distinct[earlier].with_columns(values.gather(own).alias(name))
+        found = distinct.join(self._series, on=distinct.columns, how="left", nulls_equal=True, maintain_order="left")
+        numbers = found["number"].fill_null(-1).to_numpy(writable=True)
+        if (new := numbers < 0).any():
+            numbers[new] = np.arange(new.sum()) + len(self._series)
+            self._series = pl.concat([self._series, distinct.filter(new).with_columns(number=numbers[new])]).rechunk()
+            self.codes = self._series["code"].to_numpy()
+        return numbers.take(places)
+
+    def count(self, numbers: Ints, values: Floats) -> None:
+        """Count the events that are kept."""
+        both = np.bincount(numbers * 2 + ~np.isnan(values), minlength=2 * len(self.codes))
+        grown = (0, len(self.codes) - len(self._events))
+        self._events = np.pad(self._events, grown) + both[::2] + both[1::2]
+        self._values = np.pad(self._values, grown) + both[1::2]
+
+    def uses(self, codes: int) -> Ints:
+        """The number of events, by the code's number."""
+        return np.bincount(self.codes[: len(self._events)], self._events, codes).astype(np.int64)
+
+    def settle(
+        self, codes: pl.DataFrame, code_rows: Ints, tallies: Tallies
+    ) -> tuple[pl.DataFrame, pl.DataFrame | None, Ints]:
+        """`Records.codes` and `Records.qualifiers`, and each number's row in them."""
+        rows = code_rows.take(self.codes)
+        answer = pl.col("answer").str.strip_chars().replace("", None)
+        series = self._series.head(len(self._events)).with_columns(events=self._events, values=self._values)
+        series = series.filter(pl.col("events") > 0).with_columns(
+            answer,
+            unit=pl.when(pl.col("values") > 0).then(standard_unit(pl.col("unit"))),
+            answer_name=pl.when(answer.is_not_null()).then(pl.col("answer_name").fill_null(answer)),
+        )
+        if series["unit"].is_null().all() and series["answer"].is_null().all():
+            return codes, None, rows
+        numbers = series["number"].to_numpy()
+        series = series.drop("code").hstack(codes[rows.take(numbers)])
+        # Among several units, a value that names none may be in any of them.
+        several = pl.col("unit").drop_nulls().n_unique().over("kind", "system", "code") > 1
+        unsure = several & pl.col("unit").is_null() & (pl.col("values") > 0)
+        series = series.with_columns(unit=pl.when(unsure).then(pl.lit(_NO_UNIT)).otherwise("unit"), apart=unsure)
+        codes, qualifiers, merged = qualify_codes(series.drop("number", "values"), {})
+        rows[numbers] = merged.to_numpy()
+        apart = qualifiers.with_columns(codes["kind"]).filter("apart").group_by("kind").agg(pl.sum("events"))
+        for kind, events in apart.iter_rows():
+            tallies.add(TABLE_OF_KIND[kind], "adjusted", "not in its code's usual unit: made a code of its own", events)
+        return codes, qualifiers, rows
