@@ -44,9 +44,11 @@ def one_row_each(frame: pl.DataFrame, key: list[str], table: str, tallies: Talli
     spread = frame.group_by(key).agg(values.n_unique()).sort(key)
     for name in spread.drop(key).columns:
         if len(conflicts := spread.filter(pl.col(name) > 1)):
+            rivals = frame.with_row_index("entry", 1).join(conflicts.head(1), on=key, how="semi").drop_nulls(name)
+            first, second = rivals.group_by(name).agg(pl.min("entry"))["entry"].sort()[:2]
             raise DataError(
-                f"The {table} table lists {key[-1]} {conflicts[key[-1]][0]!r} more than once, with different values "
-                f"for {name} ({len(conflicts):,} such identifiers). Keep one row for each."
+                f"The {table} table lists one {key[-1]} more than once, with different values for {name}: see its "
+                f"entries {first:,} and {second:,} ({len(conflicts):,} such identifiers). Keep one row for each."
             )
     tallies.add(table, "left out", "repeats another row", len(frame) - len(spread))
     return frame.group_by(key).agg(values.first()).select(frame.columns)

@@ -1,6 +1,7 @@
 """The types of column. Each takes a quick path for clean cells, and looks closer only at the rest."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 import polars as pl
 
@@ -11,6 +12,8 @@ MAX_NOTE_CHARACTERS = 25_000_000
 MISSING = ["", "NULL", "null", "Null", "\\N", "#N/A"]
 # In a column of codes these may mean something: NA is sodium.
 MISSING_VALUE = [*MISSING, "NA", "N/A", "n/a", "NaN", "nan", "NaT", "None", "<NA>", "-", ".", "?"]
+_THOUSANDS = r"^[-+<>=]*[1-9]\d{{0,2}}{}\d{{3}}$"  # or decimals
+_SLIPS = 20  # A mark this many times commoner than the other is the table's.
 _AS_TEXT = "A spreadsheet probably took it for a number. Export the column again as text."
 
 
@@ -71,7 +74,7 @@ class AnyText(Column):
 
 
 class Note(Column):
-    """Free text, as written. It never appears in a message."""
+    """Free text, as written."""
 
     large = True
 
@@ -79,7 +82,7 @@ class Note(Column):
         text = cells.cast(pl.String)
         if (text.str.len_bytes() > MAX_NOTE_CHARACTERS).any():
             limit = f"is longer than the limit of {MAX_NOTE_CHARACTERS:,} characters. Split it, or check its quotes."
-            refuse(pl.repeat("note", len(text), eager=True), text.str.len_chars() > MAX_NOTE_CHARACTERS, limit)
+            refuse(text, text.str.len_chars() > MAX_NOTE_CHARACTERS, limit)
         return text
 
 
@@ -126,7 +129,6 @@ class Number(Column):
 
     dtype = pl.Float64()
     hint = "double"
-    _AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
     def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
         if cells.dtype.is_numeric():
@@ -139,11 +141,11 @@ class Number(Column):
         distinct = cells.drop_nulls().unique()
         text = self._digits(distinct.str.normalize("NFKC").str.replace_all(r"[\s']", "").str.replace("\u2212", "-"))
         comma = text.str.contains(_only_with(",", r"\."))
-        ambiguous = text.str.contains(self._AMBIGUOUS)
+        ambiguous = text.str.contains(_THOUSANDS.format("[.,]"))
         if ambiguous.any() and (text.str.contains(r"\d,\d").any() or reading.settings.decimal == "comma"):
-            evidence = {"point": _only_with(r"\.", ","), "comma": _only_with(",", r"\.")}
-            mark = reading.convention("decimal", Number, evidence)
-            remedy = reading.remedy("decimal", list(evidence), "Write numbers with a decimal point and no commas.")
+            chosen = reading.settings.decimal
+            mark = reading.survey(Number, _decimal_mark) if chosen == "auto" else chosen
+            remedy = reading.remedy("decimal", ["point", "comma"], "Write numbers with a decimal point and no commas.")
             unsure = distinct.filter(ambiguous & (mark is None))
             refuse(cells, cells.is_in(unsure.implode()), f"may have decimals or thousands. {remedy}")
             comma |= ambiguous & (mark == "comma")
@@ -193,6 +195,21 @@ class Result(Measurement):
 
     def _object(self, cells: pl.Series, unread: pl.Series, reading: Reading) -> None:
         super()._object(cells, self._answers(cells.filter(unread)).is_null(), reading)
+
+
+def _decimal_mark(columns: Iterator[pl.Series]) -> str | None:
+    """The mark that a table shows, in more cells than it would multiply by a thousand: a slip must not do that."""
+    shapes = {"point": _only_with(r"\.", ","), "comma": _only_with(",", r"\.")}
+    shapes |= {"point multiplies": _THOUSANDS.format(","), "comma multiplies": _THOUSANDS.format(r"\.")}
+    counts = Counter[str]()
+    for cells in columns:
+        text, rows = cells.drop_nulls().value_counts(name="\0rows")
+        text = text.str.replace_all(r"[\s']", "")
+        counts.update({name: int(rows.filter(text.str.contains(shape)).sum()) for name, shape in shapes.items()})
+    for mark, other in (("point", "comma"), ("comma", "point")):
+        if counts[mark] > max(counts[f"{mark} multiplies"], _SLIPS * counts[other]):
+            return mark
+    return None
 
 
 def _only_with(mark: str, thousands: str) -> str:

@@ -1,7 +1,8 @@
 """How a table writes values that can be read in two ways."""
 
+import re
 from collections.abc import Callable, Iterator
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import polars as pl
 from attrs import Factory, define, frozen
@@ -10,15 +11,21 @@ from ehrflow_core.tables.tallies import Tallies
 
 DateOrder: TypeAlias = Literal["auto", "day-first", "month-first"]
 DecimalMark: TypeAlias = Literal["auto", "point", "comma"]
+Verdict = TypeVar("Verdict")
+_LONGEST_SHAPE = 25
 
 
 class BadCell(Exception):
-    """A value that cannot be read. `Table` adds where it is."""
+    """A value that cannot be read. `Table` adds where it is.
+
+    Messages get pasted into tickets, so this gives the value's shape and never the value.
+    """
 
     def __init__(self, cells: pl.Series, wrong: pl.Series, problem: str) -> None:
         self.position = int(wrong.fill_null(False).arg_true()[0])
         value = str(cells[self.position])
-        super().__init__(f"{value[:40]!r}{'...' if len(value) > 40 else ''} {problem}")
+        shape = re.sub(r"\d", "9", re.sub(r"[^\W\d]", "x", value[:_LONGEST_SHAPE]))
+        super().__init__(f"a cell of the form {shape + '...' * (len(value) > _LONGEST_SHAPE)!r} {problem}")
 
 
 def refuse(cells: pl.Series, wrong: pl.Series, problem: str) -> None:
@@ -28,12 +35,13 @@ def refuse(cells: pl.Series, wrong: pl.Series, problem: str) -> None:
 
 @frozen
 class Settings:
-    """The user's choices, and the source whose options set them."""
+    """The user's choices, the source whose options set them, and what was settled for all its tables."""
 
     source: str | None = None
     dates: DateOrder = "auto"
     decimal: DecimalMark = "auto"
     settable: bool = False
+    settled: dict[str, Any] = Factory(dict)
 
 
 @define
@@ -43,20 +51,15 @@ class Reading:
     table: str
     settings: Settings
     tallies: Tallies
-    cells_of: Callable[[type], Iterator[pl.Series]]  # a fresh pass over all the columns of a type
-    _settled: dict[str, str | None] = Factory(dict)
+    cells_of: Callable[[type], Iterator[pl.Series]]  # a fresh pass over all the text columns of a type
+    _verdicts: dict[object, Any] = Factory(dict)
 
-    def convention(self, option: str, kind: type, evidence: dict[str, str]) -> str | None:
-        """The user's choice; else the only one whose pattern occurs in the table; else None."""
-        if (choice := getattr(self.settings, option)) != "auto":
-            return str(choice)
-        if option not in self._settled:
-            seen: set[str] = set()
-            for cells in self.cells_of(kind):
-                distinct = cells.unique().str.strip_chars()
-                seen.update(name for name, pattern in evidence.items() if distinct.str.contains(pattern).any())
-            self._settled[option] = seen.pop() if len(seen) == 1 else None
-        return self._settled[option]
+    def survey(self, kind: type, judge: Callable[[Iterator[pl.Series]], Verdict]) -> Verdict:
+        """What `judge` makes of the whole table, so that no batch or order of rows decides it. It is asked once."""
+        if judge not in self._verdicts:
+            self._verdicts[judge] = judge(self.cells_of(kind))
+        verdict: Verdict = self._verdicts[judge]
+        return verdict
 
     def remedy(self, option: str, choices: list[str], otherwise: str) -> str:
         if not self.settings.settable:

@@ -1,16 +1,20 @@
 """Dates and times, as people and programs write them."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 import polars as pl
 
 from ehrflow_core import TIME
 from ehrflow_core.tables.columns import MISSING_VALUE, Column, mend, trimmed
 from ehrflow_core.tables.conventions import Reading, refuse
+from ehrflow_core.tables.zones import ZONE, from_named_zone, from_offsets
 
 _QUICK_FORMATS = {10: "%Y-%m-%d", 16: "%Y-%m-%d %H:%M", 19: "%Y-%m-%d %H:%M:%S"}  # by length
 _PARTS = (
     r"(?i)^(?<date>.+?)"
     r"(?:[T\s,:]+(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,](?<fraction>\d+))?)?"
-    r"\s*(?<half>[AP]M)?\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$"
+    rf"\s*(?<half>[AP]M)?\s*(?<zone>{ZONE})?)?$"
 )
 _NAMED_FORMATS = ["%Y-%m-%d", "%Y%m%d", "%d-%B-%Y", "%B-%d-%Y", "%d%b%Y", "%Y-%B-%d"]
 _ORDERS = {"day-first": "%d-%m-%Y", "month-first": "%m-%d-%Y"}
@@ -19,19 +23,26 @@ _EVIDENCE = {
     "day-first": rf"^{_OVER_12}[-/. ]+\d\d?[-/. ]+\d{{4}}",
     "month-first": rf"^\d\d?[-/. ]+{_OVER_12}[-/. ]+\d{{4}}",
 }
+_NUMERIC = r"^\d\d?[-/. ]+\d\d?[-/. ]+\d{4}"
+_LEAST_TELLING = 0.1
+_SWAPPED = (
+    "is text among real dates, none of which has a day over 12: a spreadsheet has swapped their day and month. "
+    "Use the file as it was exported, or import its dates as text."
+)
 _YEAR_1000 = -970 * 31_556_952 * 10**6  # in microseconds
 _ISO = "Write dates like 2024-01-31 or 2024-01-31 14:30:00."
 
 
 class Time(Column):
-    """A date, which comes as midnight, or a time. A time zone is dropped, leaving the clock time as written."""
+    """A date, which comes as midnight, or a time. Times in different zones are put on one clock."""
 
     dtype = TIME
     hint = "timestamp[us]"
 
     def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
         if isinstance(cells.dtype, pl.Datetime):
-            return (cells.dt.replace_time_zone(None) if cells.dtype.time_zone else cells).cast(TIME)
+            zone = cells.dtype.time_zone
+            return from_named_zone(cells, zone, reading) if zone else cells.cast(TIME)
         if cells.dtype == pl.Date or cells.null_count() == len(cells):
             return cells.cast(pl.Date).cast(TIME)
         cells = cells.cast(pl.String)
@@ -58,7 +69,9 @@ def _parse_carefully(hard: pl.Series, cells: pl.Series, reading: Reading) -> pl.
     day_first, month_first = readings
     numeric = day_first.set(day_first.ne_missing(month_first), None)
     if day_first.ne_missing(month_first).any():
-        order = reading.convention("dates", Time, _EVIDENCE)
+        surveyed, swapped = reading.survey(Time, _survey)
+        refuse(cells, cells.is_in(hard.implode()) & cells.str.contains(_NUMERIC) & (cells.name in swapped), _SWAPPED)
+        order = surveyed if reading.settings.dates == "auto" else reading.settings.dates
         if order is None:
             remedy = reading.remedy("dates", list(_ORDERS), _ISO)
             unsure = hard.filter((day_first != month_first).fill_null(False))
@@ -71,7 +84,36 @@ def _parse_carefully(hard: pl.Series, cells: pl.Series, reading: Reading) -> pl.
     fraction = pl.col("fraction").str.pad_end(6, "0").str.head(6).cast(pl.Int64, strict=False).fill_null(0)
     day = pl.coalesce(*map(read, _NAMED_FORMATS), numeric).cast(TIME)
     time = day + pl.duration(hours=clock[0], minutes=clock[1], seconds=clock[2], microseconds=fraction)
-    return parts.select(pl.when(clock[0] < 24, clock[1] < 60, clock[2] < 60).then(time)).to_series()
+    times = parts.select(pl.when(clock[0] < 24, clock[1] < 60, clock[2] < 60).then(time)).to_series()
+    return from_offsets(times, parts["zone"], Time, reading).fill_null(_seconds_since_1970(hard))
+
+
+def _seconds_since_1970(text: pl.Series) -> pl.Series:
+    """As SQLite and R store them. Only whole days, and numbers too long for any other reading, are taken so."""
+    seconds = text.str.extract(r"^(-?\d{1,10})(?:\.0+)?$").cast(pl.Int64)
+    hourly = text.str.contains(r"^(19|20)\d\d(0\d|1[0-2])[0-3]\d[0-2]\d$")  # 2024013114
+    sure = (seconds % 86_400 == 0) | (seconds.abs() >= 10**8) & ~hourly
+    return (seconds.set(~sure.fill_null(False), None) * 10**6).cast(TIME)
+
+
+def _survey(columns: Iterator[pl.Series]) -> tuple[str | None, set[str]]:
+    """The order that a table's dates show, if any; and the columns in which a spreadsheet swapped day and month."""
+    days: defaultdict[str, set[str]] = defaultdict(set)
+    for cells in columns:
+        days[cells.name].update(cells.str.extract(r"^\s*(\d+[-/. ]+\d+[-/. ]+\d{1,4})").unique().drop_nulls())
+    swapped = {name for name, found in days.items() if _are_swapped(pl.Series(list(found), dtype=pl.String))}
+    every = pl.Series(list(set().union(*days.values())), dtype=pl.String)
+    telling = {order: count for order, shape in _EVIDENCE.items() if (count := every.str.contains(shape).sum())}
+    # Over half of all days tell the order. Where hardly any do, those few are likelier to be slips.
+    enough = len(telling) == 1 and _LEAST_TELLING * int(every.str.contains(_NUMERIC).sum()) <= max(telling.values())
+    return next(iter(telling)) if enough else None, swapped
+
+
+def _are_swapped(days: pl.Series) -> bool:
+    """Set to the other order, a spreadsheet makes real dates of the days up to 12, and leaves the rest as text."""
+    real, text = (days.filter(days.str.contains(shape)) for shape in (r"^\d{4}-", _NUMERIC))
+    early = real.str.contains(r"-(0\d|1[0-2])$")
+    return len(real) >= 3 and early.all() and text.str.contains("|".join(_EVIDENCE.values())).all()
 
 
 def _explain(text: pl.Series, times: pl.Series, reading: Reading) -> None:

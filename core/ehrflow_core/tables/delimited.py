@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from itertools import islice
 from typing import Any, TypeAlias
 
+import numpy as np
 import polars as pl
 from attrs import Factory, frozen
 
@@ -16,6 +17,7 @@ from ehrflow_core import DataError
 from ehrflow_core.tables.ahead import map_ahead
 from ehrflow_core.tables.parts import HEADER_SEARCH_ROWS, RawBatches, header_score
 from ehrflow_core.tables.stored import Stored
+from ehrflow_core.tables.stray_quotes import swallowing_row
 
 MAX_ROW_BYTES = 32 * 2**20
 _BLOCK_BYTES = 8 * 2**20
@@ -153,8 +155,9 @@ class _Parser:
         import pyarrow as pa
 
         self._rest, self._blank = "", []
+        data = b"".join([*lines, self._trailer.encode()])
         try:
-            cells = pl.DataFrame(self._read(b"".join([*lines, self._trailer.encode()])))
+            cells = pl.DataFrame(self._read(data, {at: self._hints.get(at, "string") for at in self._positions}))
         except pa.ArrowInvalid:
             if self._ragged is not None:
                 raise DataError(
@@ -166,17 +169,30 @@ class _Parser:
                 raise
             self._hints = {}
             return self.parse(lines, first_row)
+        if self._quoted and data.find(b'"', 0, -len(self._trailer)) >= 0:
+            self._check_quotes(data, len(cells), first_row)
         if self._blank:  # Put them back, to keep the row numbers.
             blank = pl.int_range(len(cells) + len(self._blank), eager=True).is_in(self._blank)
             cells = cells.select(pl.all().gather(pl.when(~blank).then((~blank).cum_sum().cast(pl.Int64) - 1)))
         return cells, self._rest.encode()
 
-    def _read(self, data: bytes) -> Any:
+    def _check_quotes(self, data: bytes, rows: int, first_row: int) -> None:
+        if np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) <= rows + len(self._blank):
+            return
+        self._blank = []
+        cells = pl.DataFrame(self._read(data, dict.fromkeys(range(len(self._layout.header)), "string")))
+        if (row := swallowing_row(cells, self._layout.delimiter)) is not None:
+            raise DataError(
+                f"{self._label}, row {first_row + row:,}: a stray quote opens a cell that swallows the next rows. "
+                'Remove it; or put the cell in quotes, with its own written twice: """large"" mass".'
+            )
+
+    def _read(self, data: bytes, wanted: Mapping[int, str]) -> Any:
         from pyarrow import BufferReader
         from pyarrow import csv as arrow
 
         names = [str(position) for position in range(len(self._layout.header))]
-        types = {names[position]: self._hints.get(position, "string") for position in self._positions}
+        types = {names[position]: kind for position, kind in wanted.items()}
         return arrow.read_csv(
             BufferReader(data),
             arrow.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),

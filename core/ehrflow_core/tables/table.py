@@ -64,10 +64,10 @@ class Table:
         return whole.with_columns(others=pl.struct(fields)).drop(*rest) if rest else whole
 
     def _others(self, columns: Mapping[str, Column], chosen: bool | Collection[str]) -> dict[str, Column]:
-        header = self.parts[0].header(_names(columns))
+        header = self.parts[0].header(wanted := _names(columns))
         counts = Counter(map(plain, header))
         if isinstance(chosen, bool):
-            taken = {self._position(column, header, self.parts[0]) for column in columns.values()}
+            taken = {self._position(column, header, self.parts[0], wanted) for column in columns.values()}
             chosen = [name for position, name in enumerate(header) if position not in taken]
         return {
             f"\0{name}": AnyText(name, optional=True) for name in chosen if plain(name) and counts[plain(name)] == 1
@@ -110,7 +110,7 @@ class Table:
         rows = _LARGE_BATCH_ROWS if any(column.large for column in columns.values()) else _BATCH_ROWS
         for part in self.parts:
             header = part.header(wanted)
-            found = {key: self._position(column, header, part) for key, column in columns.items()}
+            found = {key: self._position(column, header, part, wanted) for key, column in columns.items()}
             positions = sorted({position for position in found.values() if position is not None})
             self.tallies.asked(part.label, self.name, header, positions)
             if isinstance(part, Sheet):
@@ -128,7 +128,7 @@ class Table:
                         raw[_WRITTEN] = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
                     yield part, first_row, pl.DataFrame(raw)
 
-    def _position(self, column: Column, header: list[str], part: Part) -> int | None:
+    def _position(self, column: Column, header: list[str], part: Part, known: set[str]) -> int | None:
         for name in column.names:
             positions = [position for position, cell in enumerate(header) if plain(cell) == plain(name)]
             if len(positions) > 1:
@@ -137,8 +137,12 @@ class Table:
                 return positions[0]
         if column.optional:
             return None
-        # Where the header row is missing, these are a patient's values.
-        shown = ", ".join(cell.strip()[:30] for cell in header[:25] if plain(cell)[:1].isalpha()) or "none"
+        if not any(plain(cell) in known for cell in header):  # This may be a patient's row, so it is not shown.
+            raise DataError(
+                f"{part.label} has no column {column.names[0]!r}, nor any other that was expected. "
+                f"Check that it has a header row. {self.advice}".strip()
+            )
+        shown = ", ".join(cell.strip()[:30] for cell in header[:25] if plain(cell)[:1].isalpha())
         raise DataError(
             f"{part.label} has no column {column.names[0]!r}. Its header has: {shown}. "
             + (self.advice or "Add the column, or correct its name.")

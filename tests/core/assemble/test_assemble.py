@@ -147,9 +147,9 @@ def test_repeated_rows_merge_unless_they_disagree():
     assert records.patients["sex"].to_list() == ["female", "male", None]
     assert records.encounters["patient"].to_list() == [0, 1]
     assert counted(records, "patients", "repeats") == counted(records, "encounters", "repeats") == 1
-    with pytest.raises(DataError, match=r"'a' more than once.*sex"):
+    with pytest.raises(DataError, match=r"more than once.*sex: see its entries 1 and 2"):
         assemble(patients=patients.with_columns(sex=pl.Series(["F", "M", "M", "M"])))
-    with pytest.raises(DataError, match=r"'1' more than once.*end"):
+    with pytest.raises(DataError, match=r"more than once.*end"):
         assemble(patients=patients, encounters=stays(stay, ("a", "1", at(1), at(3))))
 
 

@@ -77,11 +77,34 @@ def test_one_telling_date_settles_the_table_wherever_it_is(write, monkeypatch):
     assert parse(Time, ["01/01/2024", "1/1/1950 12:30 AM"]) == [datetime(2024, 1, 1), datetime(1950, 1, 1, 0, 30)]
 
 
+def test_times_in_different_zones_come_in_their_true_order():
+    paris = pl.Series([datetime(2020, 1, 1, 20)]).dt.replace_time_zone("Europe/Paris")
+    given = {
+        "stays": ["2020-01-01T18:00Z", "2020-01-02T18:00Z", "2020-01-01 19:30+01:00"],
+        "labs": ["2020-01-01 16:00-05:00", "2020-01-01 00:00-05:00", "2020-01-01 16:00"],
+        "drugs": paris,
+    }
+    tables = open_tables({name: pl.DataFrame({"x": cells}) for name, cells in given.items()}, Context(), source="s")
+    clocks = [tables.require(name).read({"x": Time("x")})["x"].dt.strftime("%d %R").to_list() for name in given]
+    assert clocks == [["01 18:00", "02 18:00", "01 18:30"], ["01 21:00", "01 00:00", "01 16:00"], ["01 19:00"]]
+
+
+def test_prose_with_the_commas_of_a_row_is_no_stray_quote(write):
+    text = "Seen today\nNo fever, no cough"
+    assert open_file(write(f'id,text\n1,"{text}"\n')).read(BOTH)["text"].to_list() == [text]
+
+
 @pytest.mark.parametrize(
     ("column", "cells", "expected"),
     [
         (Number, ["12,5", "1.234", "1 234,5", "1,234"], [12.5, 1234, 1234.5, 1.234]),
         (Number, ["12.5", "1,234", "1,234.5", "1.234", "1e3"], [12.5, 1234, 1234.5, 1.234, 1000]),
+        (Number, ["4.2"] * 21 + ["1.025", "4,5"], [4.2] * 21 + [1.025, 4.5]),
+        (
+            Time,
+            ["841449600.0", "-86400", "841449661"],
+            [datetime(1996, 8, 31), datetime(1969, 12, 31), datetime(1996, 8, 31, 0, 1, 1)],
+        ),
         (Measurement, [">8", "<= 0.5", "7%", "positive", "1.025"], [8, 0.5, 7, None, 1.025]),
         (Identifier, ["007", " 12.0", "1e5a", "3E7"], ["007", "12", "1e5a", "3E7"]),
         (Identifier, [36000000.0, 5.0], ["36000000", "5"]),
@@ -96,16 +119,20 @@ def test_cells(column, cells, expected):
 @pytest.mark.parametrize(
     ("column", "cells", "message"),
     [
-        (Time, ["2024-01-01", "01/02/2024"], r"row 2.*01/02/2024.*--s.dates day-first"),
+        (Time, ["2024-01-01", "01/02/2024"], r"row 2.*99/99/9999.*--s.dates day-first"),
         (Time, ["25/01/2024", "01/25/2024", "01/02/2024"], "row 3.*--s.dates"),
         (Time, ["2024-01-01", "2024-02-30"], "row 2.*not a date"),
         (Time, ["2024-01-01 25:00"], "not a date"),
         (Time, ["31-01-24"], "two-digit year"),
         (Time, ["11-01-24"], "two-digit year"),
         (Time, ["45322"], "day number"),
+        (Time, [f"01/{month}/2024" for month in range(1, 14)], "--s.dates"),
+        (Time, ["2024-02-01", "2024-03-01", "2024-11-01", "25/01/2024"], "row 4.*swapped their day and month"),
+        (Time, ["2024013114"], "not a date"),
+        (Measurement, ["4.200", "1.025", "4,5"], "--s.decimal point"),
         (Measurement, ["1,234"], "--s.decimal comma"),
         (Number, ["1", "many"], "row 2.*not a number"),
-        (Identifier, ["1", "3.6e+07"], r"row 2.*3.6e\+07.*as text"),
+        (Identifier, ["1", "3.6e+07"], r"row 2.*9.9x\+99.*as text"),
         (Identifier, ["3,60E+07"], "scientific"),
         (Identifier, [2.0**60], "lost digits"),
         (Integer, ["1.5"], "whole number"),
@@ -138,6 +165,9 @@ def test_quoted_text_survives_any_block_boundary(tmp_path_factory, texts, block)
         ("Title\nid,text,unread\n1,a,x\n2,b\n", "row 4.*this row has 2"),
         ('id,text,unread\n1,a,"x\n2,b,y\n', "row 2: a quote is never closed"),
         ("id,text\n1,a\n  \n\n3.6e+07,b\n", "row 5, column id"),
+        ('id,text,unread\n1,a,x\n2,b,"big\n3,c,y\n4,d,5 ft 3"\n', "row 3: a stray quote"),
+        ('unread,id,text\n"big,1,a\n5 ft 3",2,b\n', "row 2: a stray quote"),
+        ("Smith,Jane\nJones,Tom\n", "(?<!Smith)no column 'id', nor any other[^S]*$"),
         ("id,words\n1,a\n", "no column 'text'. Its header has: id, words"),
         ("id,text,Text\n", "2 columns named 'text'"),
         ("", "is empty"),
@@ -145,7 +175,7 @@ def test_quoted_text_survives_any_block_boundary(tmp_path_factory, texts, block)
         (gzip.compress(b"id,text\n1,a\n")[:-4], "cut off"),
         (b"id,text\n1," + b"a" * 42_000_000, "row 2.*limit of 32 MB"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_bad_files_are_named_with_their_row(write, content, message):
     with pytest.raises(DataError, match=f"t.csv.*{message}"):

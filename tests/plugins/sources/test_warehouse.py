@@ -161,9 +161,9 @@ def test_the_system_is_inferred(tmp_path, codes, system, expected):
     [
         ({"diagnoses": None, "labs": None}, r"no table 'diagnoses'. It holds: encounters.*--warehouse.mapping"),
         ({"diagnoses": "patient_id,code\n"}, r"diagnoses.csv has no column 'date'"),
-        ({"labs": CLEAN["labs"].replace("2020-03-04", "soon")}, r"labs.csv, row 3, column date: 'soon'"),
+        ({"labs": CLEAN["labs"].replace("2020-03-04", "soon")}, r"labs.csv, row 3, column date: .*'xxxx'"),
         ({"labs": "patient_id,date,code\n01,01/02/2020,K\n"}, "--warehouse.dates day-first"),
-        ({"patients": "patient_id\n3.6e+07\n"}, r"patients.csv, row 2.*3.6e\+07"),
+        ({"patients": "patient_id\n3.6e+07\n"}, r"patients.csv, row 2.*scientific"),
         ({"patients": "patient_id\n1\n2\n"}, "identifiers are spelt alike"),
         ({"diagnoses": diagnoses("E8889")}, "'E8889' could be ICD-9 or ICD-10.*--warehouse.system"),
         ({"diagnoses": diagnoses("38.9", "428", system="ICD9CM")}, "'38.9' have lost their leading zeros"),
