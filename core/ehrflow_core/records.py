@@ -122,7 +122,7 @@ class Records:
 
     def recode(self, codes: pl.DataFrame, units: Mapping[str, str] | None = None) -> "Records":
         """Replace each row of `codes` by the row given in its place. Codes that become equal merge, unless their
-        units or answers differ. `units`, from the `usual_units` of other data, says which unit a plain code is in.
+        units or answers differ. For `units`, see `in_units`.
         """
         if self.qualifiers is None:
             qualifiers, (merged, rows) = None, merge_codes(codes)
@@ -142,6 +142,10 @@ class Records:
             return {}
         usual = self.plain_codes().hstack(self.qualifiers).remove("apart")
         return dict(usual.select(code_key(), "unit").drop_nulls().rows())
+
+    def in_units(self, units: Mapping[str, str]) -> "Records":
+        """With the `usual_units` of other data, so that a code means the same in both."""
+        return self if self.qualifiers is None else self.recode(self.codes, units)
 
     def unqualified(self) -> "Records":
         """With all the units and answers of a code pooled, as models of format 1 learned them."""

@@ -56,14 +56,14 @@ def opened(settings: Settings, data: InMemory, context: Context) -> Iterator[Rec
 
 
 def _normalised(records: Records, settings: Settings) -> Records:
-    codes = records.codes
+    codes = records.plain_codes()
     if settings.code_map:
         codes = apply_code_map(codes, settings.code_map)
     if not settings.keep_drug_spellings:
         codes = normalise_drugs(codes)
     codes = name_codes(codes)
     identity = ["kind", "system", "code"]
-    if codes.select(identity).equals(records.codes.select(identity)):
+    if records.qualifiers is None and codes.select(identity).equals(records.codes.select(identity)):
         return attrs.evolve(records, codes=codes)
     return records.recode(codes)
 

@@ -17,6 +17,7 @@ class StudyData:
     study: Study
     whole: pl.DataFrame  # a case for each patient who may be learned from, cut at their last record
     whole_present: Bools | None  # their diseases, if a predictor learns from extras
+    units: dict[str, str]  # `Records.usual_units`
 
     @classmethod
     def of(cls, records: Records, timelines: Timelines, study: Study, *, extras: bool) -> "StudyData":
@@ -25,7 +26,7 @@ class StudyData:
         if extras:
             outcome = Outcome(grouping=study.grouping, targets=tuple(study.diseases["disease"]), external=True)
             present = Diagnoses.of(records, outcome, Context()).present(whole)
-        return cls(timelines, study, whole, present)
+        return cls(timelines, study, whole, present, records.usual_units())
 
     def held_out(self, fold: int) -> Bools:
         """The patients that a fold must not learn from."""

@@ -27,6 +27,7 @@ class Model:
     plugins: dict[str, str]  # the distribution and version of each one used
     diseases: pl.DataFrame  # disease, name
     known_codes: tuple[str, ...]
+    units: dict[str, str] | None  # of its measurements, by key; None if it learned all units and answers pooled
     training: dict[str, Any]  # how many patients, events and cases; whether synthetic
     card_notes: tuple[str, ...]
 
@@ -63,7 +64,8 @@ def fit_model(settings: Settings, data: InMemory, progress: Progress | None, *, 
             study_file={name: value for name, value in result.study_file.items() if name != "data"},
             plugins=result.plugins,
             diseases=study_data.study.diseases,
-            known_codes=tuple(study_data.shared_codes()),
+            known_codes=tuple(known := study_data.shared_codes()),
+            units={key: study_data.units[key] for key in known if key in study_data.units},
             training=training | {"cases": len(study_data.rows("trains", everyone))},
             card_notes=tuple(dict.fromkeys([*notes, *notices_of(context)])),
         )

@@ -55,6 +55,7 @@ class AdaptedRecords:
 
     @classmethod
     def of(cls, model: Model, records: Records, context: Context) -> "AdaptedRecords":
+        records = records.unqualified() if model.units is None else records.in_units(model.units)
         translated = adapt(records, model.known_codes)
         known = coverage(translated, model.known_codes, context)
         if "code-map" in model.study_file and known["known_events"] < 1:

@@ -38,6 +38,7 @@ def save_model(model: Model, path: Path, *, overwrite: bool) -> None:
         "card_notes": model.card_notes,
         "diseases": model.diseases.to_dict(as_series=False),
         "known_codes": model.known_codes,
+        "units": model.units,
         # Each step after those that feed it; the last is the predictor.
         "steps": [
             {"plugin": step.name, "inputs": list(map(steps.index, step.inputs)), "state": pack(step.plugin, arrays)[0]}
@@ -84,6 +85,7 @@ def load_model(path: Path) -> Model:
             plugins=content["plugins"],
             diseases=pl.DataFrame(content["diseases"]),
             known_codes=tuple(content["known_codes"]),
+            units=content.get("units"),
             training=content["training"],
             card_notes=tuple(content["card_notes"]),
         )
