@@ -154,7 +154,7 @@ def test_measurements_billed_observations_and_notes(tmp_path):
 
 def test_notes_are_not_opened_by_loading(tmp_path):
     records = load(tmp_path, note="person_id,note_date,note_text\n2,never,Fine\n")
-    with pytest.raises(DataError, match="never"):
+    with pytest.raises(DataError, match="note_date"):
         list(records.notes())
 
 
@@ -164,7 +164,7 @@ def test_notes_are_not_opened_by_loading(tmp_path):
         ({"person": None}, "no table 'person'"),
         ({"condition_occurrence": None}, "condition_era"),
         ({"condition_occurrence": "person_id,condition_start_date\n2,2020-01-01\n"}, "condition_concept_id"),
-        ({"condition_occurrence": CONDITION + "2,7,1,soon,0,x\n"}, "row 2.*soon"),
+        ({"condition_occurrence": CONDITION + "2,7,1,soon,0,x\n"}, "row 2.*not a date"),
     ],
 )
 def test_faults_are_named(tmp_path, tables, message):
