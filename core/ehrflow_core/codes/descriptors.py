@@ -94,7 +94,7 @@ def _matches(rows: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
 
 def _systems(matches: pl.DataFrame, codes: pl.DataFrame) -> pl.Series:
     """As stated; else the ICD version that has the diagnosis; else that of the same code in the data."""
-    readings = icd.recognise(matches["standard"].set(matches["kind"] != "diagnosis", None))
+    readings = icd.recognise_icd(matches["standard"].set(matches["kind"] != "diagnosis", None))
     unstated = matches["standard_system"].is_null()
     versions = [system for system in (ICD9, ICD10) if (readings[system] & ~readings[icd.OTHER_VERSION[system]]).any()]
     if len(versions) != 1 and len(both := matches.filter(unstated & readings[ICD9] & readings[ICD10])):

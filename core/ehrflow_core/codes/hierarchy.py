@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from ehrflow_core import ICD9, ICD10
 from ehrflow_core.codes.grouping import group_codes
+from ehrflow_core.codes.icd import IS_ICD_DIAGNOSIS, category_of
+from ehrflow_core.codes.meanings import edition_of
 
 CCS = "CCS"
-IS_ICD_DIAGNOSIS = (pl.col("kind") == "diagnosis") & pl.col("system").is_in([ICD9, ICD10])
 _LONGEST_PREFIX = 6
 _ATC_LEVELS = (1, 3, 4, 5)
 
@@ -26,7 +26,7 @@ def broader_concepts(codes: pl.DataFrame) -> pl.DataFrame:
         for length in range(1, _LONGEST_PREFIX + 1)
     ]
     diagnoses = rows.filter(IS_ICD_DIAGNOSIS)
-    groups = group_codes(diagnoses, "ccs")
+    groups = group_codes(diagnoses.drop("row").with_columns(edition=edition_of(codes)), "ccs")
     grouped = diagnoses.with_columns(system=pl.lit(CCS), code=groups["disease"], name=groups["name"])
     return pl.concat([*parts, grouped.drop_nulls("code")])
 
@@ -34,5 +34,5 @@ def broader_concepts(codes: pl.DataFrame) -> pl.DataFrame:
 def category() -> pl.Expr:
     """An ICD diagnosis's category, which is null for a shorter prefix; any other code itself."""
     code = pl.col("code")
-    length = 3 + ((pl.col("system") == ICD9) & code.str.starts_with("E")).cast(pl.Int8)
-    return pl.when(~IS_ICD_DIAGNOSIS).then(code).when(code.str.len_chars() >= length).then(code.str.head(length))
+    whole = category_of(code.str.pad_end(4), pl.col("system"))
+    return pl.when(~IS_ICD_DIAGNOSIS).then(code).when(code.str.starts_with(whole)).then(whole)

@@ -40,8 +40,9 @@ def _common_terms() -> pl.DataFrame:
 
 
 def _icd_names() -> pl.DataFrame:
+    # Saved models tag notes with this lexicon, so it keeps to the titles that it began with.
     titles = pl.concat(
-        billable_titles(system, "diagnosis").filter(~pl.col("code").str.contains(skipped)).select("title")
+        billable_titles(system, "diagnosis", edition=1).filter(~pl.col("code").str.contains(skipped)).select("title")
         for system, skipped in _NOT_DISEASES.items()
     )
     name = (

@@ -3,7 +3,7 @@
 import polars as pl
 
 from ehrflow_core import ICD9, ICD10
-from ehrflow_core.codes import icd
+from ehrflow_core.codes import icd_titles, translate_icd
 from ehrflow_plugins.simulator.chart import Chart, item_of, now_and_then
 from ehrflow_plugins.simulator.vocabulary import Vocabulary
 
@@ -153,10 +153,10 @@ def tables_iii(chart: Chart) -> dict[str, pl.DataFrame]:
 def dictionaries_iv(vocabulary: Vocabulary) -> dict[str, pl.DataFrame]:
     def titled(codes: pl.Series, system: str, kind: str) -> pl.DataFrame:
         version = pl.lit(9 if system == ICD9 else 10)
-        return pl.select(icd_code=codes, icd_version=version, long_title=icd.titles(codes, system, kind))
+        return pl.select(icd_code=codes, icd_version=version, long_title=icd_titles(codes, system, kind))
 
     older = vocabulary.diagnoses.table["code"]
-    newer = icd.equivalents(older, ICD9).drop_nulls().unique(maintain_order=True)
+    newer = translate_icd(older, ICD9).drop_nulls().unique(maintain_order=True)
     unused = {
         name: pl.DataFrame(schema=dict.fromkeys(["subject_id", "hadm_id", *columns.split()], pl.String))
         for name, columns in _UNUSED_TABLES.items()
@@ -171,7 +171,7 @@ def dictionaries_iv(vocabulary: Vocabulary) -> dict[str, pl.DataFrame]:
 
 def tables_iv(chart: Chart) -> dict[str, pl.DataFrame]:
     labs = chart.vocabulary.labs
-    newer = pl.lit(icd.equivalents(chart.vocabulary.diagnoses.table["code"], ICD9)).gather(pl.col("item"))
+    newer = pl.lit(translate_icd(chart.vocabulary.diagnoses.table["code"], ICD9)).gather(pl.col("item"))
     # A third of the patients are coded in ICD-10 after their first stay.
     recoded = (pl.col("patient") % 3 == 0) & (pl.col("start") > pl.col("start").min().over("patient"))
     recoded &= newer.is_not_null()

@@ -10,7 +10,7 @@ import polars as pl
 from attrs import frozen
 
 from ehrflow_core import ICD9, Ints
-from ehrflow_core.codes import icd
+from ehrflow_core.codes import billable_titles
 from ehrflow_plugins.simulator.profiles import Profile
 
 NONE = -1
@@ -70,7 +70,7 @@ def _codes(common: pl.DataFrame, rare: pl.DataFrame, named: pl.Series) -> Codes:
 
 
 def _icd_codes(named: pl.Series, kind: str, size: int) -> Codes:
-    known = icd.billable_titles(ICD9, kind)
+    known = billable_titles(ICD9, kind)
     common = named.drop_nulls().unique(maintain_order=True).to_frame("code")
     rare = known.join(common, on="code", how="anti", maintain_order="left")
     # The same codes whatever the seed, so that a model fitted on one simulated hospital suits another.

@@ -3,7 +3,7 @@
 import polars as pl
 
 from ehrflow_core import ICD9
-from ehrflow_core.codes import icd
+from ehrflow_core.codes import category_of
 from ehrflow_plugins.simulator.chart import Chart, item_of
 
 
@@ -11,7 +11,7 @@ def tables(chart: Chart) -> dict[str, pl.DataFrame]:
     patient = pl.col("patient").alias("patient_id")
     ids = (patient, pl.col("stay").alias("encounter_id"))
     code = pl.col("code")
-    category = icd.category_of(code, ICD9)
+    category = category_of(code, ICD9)
     dotted = pl.format("{}.{}", category, code.str.strip_prefix(category)).str.strip_suffix(".")
     labs = chart.vocabulary.labs
     written = {

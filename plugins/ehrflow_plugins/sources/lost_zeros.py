@@ -3,7 +3,7 @@
 import polars as pl
 
 from ehrflow_core import ICD9, DataError
-from ehrflow_core.codes import icd
+from ehrflow_core.codes import billable_titles
 from ehrflow_core.tables import Table
 
 _CODE = pl.col("code")
@@ -22,7 +22,7 @@ def check_zeros(codes: pl.Series, table: Table, remedy: str) -> None:
         # One zero that a number would have lost shows that the column stayed text.
         if numbers.is_empty() or numbers["code"].str.contains(r"^0|[.,]\d+0$|[.,]0$").any():
             return
-        complete = icd.billable_titles(ICD9, "diagnosis")["code"].implode()
+        complete = billable_titles(ICD9, "diagnosis")["code"].implode()
         numbers = numbers.with_columns(
             complete=_BARE.is_in(complete),
             with_leading=~_CODE.str.contains("[.,]") & (("0" + _CODE).is_in(complete) | ("00" + _CODE).is_in(complete)),

@@ -4,7 +4,7 @@ import polars as pl
 
 from ehrflow_core import ICD9, ICD10, DataError
 from ehrflow_core.assemble import LOCAL, standard_system
-from ehrflow_core.codes import icd
+from ehrflow_core.codes import billable_titles
 from ehrflow_core.tables import Table
 
 _SHAPES = {
@@ -46,7 +46,7 @@ def _the_only(older: pl.Expr, newer: pl.Expr) -> pl.Expr:
 
 def _by_dictionary(codes: pl.DataFrame, table: Table) -> pl.Series:
     bare = pl.col("code").str.to_uppercase().str.replace(".", "", literal=True)
-    known = [icd.billable_titles(system, "diagnosis")["code"] for system in (ICD9, ICD10)]
+    known = [billable_titles(system, "diagnosis")["code"] for system in (ICD9, ICD10)]
     complete = [bare.is_in(listed.implode()) for listed in known]
     begun = [bare.is_in(pl.concat(listed.str.head(length) for length in range(3, 8)).implode()) for listed in known]
     neither = pl.when(~pl.col(ICD9), ~pl.col(ICD10)).then(pl.lit(LOCAL))
