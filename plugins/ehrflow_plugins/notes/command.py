@@ -24,7 +24,7 @@ def tag(
     *,
     context: Context,
 ) -> str:
-    """Find concepts in notes, each marked present, negated or family."""
+    """Find concepts in notes, each marked present, negated, possible, family or other-person."""
     if any(path is not None and path.resolve() == out.resolve() for path in (notes, lexicon)):
         raise OptionError(f"--out {out} is one of the inputs. Choose another file.")
     check_table(out, overwrite=overwrite)

@@ -7,9 +7,9 @@ import numpy as np
 from attrs import frozen
 
 from ehrflow_core import Bools, Ints
-from ehrflow_plugins.notes import cues
-from ehrflow_plugins.notes.cue_finder import Cues
-from ehrflow_plugins.notes.cues import Role
+from ehrflow_plugins.notes.cues import sections as cues
+from ehrflow_plugins.notes.cues.finder import Cues, Role
+from ehrflow_plugins.notes.cues.people import OTHERS, RELATIVES
 from ehrflow_plugins.notes.phrases import Matches
 from ehrflow_plugins.notes.words import BULLET, PARAGRAPH, Words
 
@@ -18,10 +18,18 @@ _WRAPPED = (55, 135)
 _LONGEST_HEADER = 4
 
 
-def latest(marked: Bools) -> Ints:
-    """For each word, the last marked word up to and including it, or -1."""
-    places: Ints = np.maximum.accumulate(np.where(marked, np.arange(len(marked), dtype=np.int32), np.int32(-1)))
-    return places
+def latest(marked: Bools, at: Ints) -> Ints:
+    """For each of these words, the last marked word up to and including it, or -1."""
+    places = np.flatnonzero(marked)
+    found: Ints = np.append(-1, places)[np.searchsorted(places, at, "right")]
+    return found
+
+
+def soonest(marked: Bools, at: Ints) -> Ints:
+    """For each of these words, the first marked word from it on, or else the last word."""
+    places = np.flatnonzero(marked)
+    found: Ints = np.append(places, len(marked) - 1)[np.searchsorted(places, at)]
+    return found
 
 
 def marks(places: Ints, length: int) -> Bools:
@@ -72,18 +80,63 @@ class Layout:
         words = self.words
         firsts = np.flatnonzero(words.opens_line)
         widths = np.add.reduceat(words.text.str.len_bytes().to_numpy() + 1, firsts)
-        wrapped = np.roll((widths >= _WRAPPED[0]) & (widths <= _WRAPPED[1]), 1)
-        wrapped |= words.among(cues.LEAVES_LINE_OPEN)[firsts - 1] | words.among(cues.RESUMES_LINE)[firsts]
+        full = (widths >= _WRAPPED[0]) & (widths <= _WRAPPED[1])
+        # What a wrap pushes to the next line has no capital, and goes on to a list or to the end of a sentence.
+        prose = full | np.logical_or.reduceat(self.list_marks | words.among([".", ";"]), firsts)
+        wrapped = np.roll(full, 1) & prose & ~words.capitalised[firsts]
+        # Nor does a list go on once its "or" and a whole last item have been written.
+        joint = latest(self.list_marks, firsts - 1)
+        wrapped &= ~(words.among(["or"])[joint] & (firsts - joint > 3))
         # A line that begins with a label, such as "Lungs:", is new however long the last one was.
-        labelled = marks(latest(words.opens_line)[self._label_ends], len(words))[firsts]
-        return marks(firsts[~wrapped | labelled], len(words)) & ~self.inside_mention
+        labelled = marks(latest(words.opens_line, self._label_ends), len(words))[firsts]
+        return marks(firsts[~(wrapped | self._runs_on[firsts]) | labelled], len(words)) & ~self.inside_mention
+
+    @cached_property
+    def fields(self) -> Bools:
+        """The first words of the cells of a table or form."""
+        return self.words.opens_cell & ~self._runs_on & ~self.inside_mention
+
+    @cached_property
+    def closes(self) -> Bools:
+        """The words before which a clause is over."""
+        return self.stops | self.breaks | self.fields | self.words.among([",", ")", "and"])
+
+    @cached_property
+    def counted(self) -> Ints:
+        """Each word's place when a mention counts as one word, however long its term."""
+        return np.cumsum(~self.inside_mention, dtype=np.int32)
+
+    @cached_property
+    def fillers(self) -> Ints:
+        """How many words up to each are neither in a mention nor between the items of a list."""
+        return np.cumsum(~self.in_mention & ~self.list_marks, dtype=np.int32)
+
+    @cached_property
+    def lead_ins(self) -> Ints:
+        """For each mention, the colon that introduces the lines of which its own is one, or -1."""
+        words, starts = self.words, self.mentions.starts
+        blank = words.among([PARAGRAPH])
+        bullets = words.among([BULLET])
+        same_note = np.diff(words.notes, append=-1) == 0
+        # A blank line may stand between the colon and a first bullet.
+        spacer = blank & same_note & np.roll(self.colons, 1) & np.roll(bullets, -1)
+        colon = latest(self.colons & np.roll(words.opens_line | spacer, -1), starts)
+        labels = marks(latest(words.opens_line, self._label_ends), len(words))
+        first = soonest(words.opens_line, colon + 1)
+        ends = latest(blank & ~spacer | labels & ~bullets, starts) > colon
+        ends |= np.where(bullets[first], latest(self.breaks & ~bullets, starts), latest(self.stops, starts)) > colon
+        return np.where(ends, -1, colon)
+
+    @cached_property
+    def _runs_on(self) -> Bools:
+        return np.roll(self.words.among(cues.LEAVES_LINE_OPEN), 1) | self.words.among(cues.RESUMES_LINE)
 
     @cached_property
     def _label_ends(self) -> Ints:
         """The colons that close a few words at the start of a line."""
         colons = np.flatnonzero(self.colons)
-        firsts = latest(self.words.opens_line)[colons]
-        uninterrupted = latest(self.stops | self.colons | self.words.among([","]))[colons - 1] < firsts
+        firsts = latest(self.words.opens_line, colons)
+        uninterrupted = latest(self.stops | self.colons | self.words.among([","]), colons - 1) < firsts
         ends: Ints = colons[(colons - firsts <= _LONGEST_HEADER) & uninterrupted]
         return ends
 
@@ -107,12 +160,12 @@ class Layout:
         roles[paragraphs & (closes_note | ~after_header)] = Role.OTHER_SECTION.value
         roles[self._unknown_headers()] = Role.OTHER_SECTION.value
         roles[found.stops - 1] = headers.roles[real]
-        opened = latest(roles > 0)[self.mentions.starts]
+        opened = latest(roles > 0, self.mentions.starts)
         sections: Ints = np.where(opened >= 0, roles[opened], Role.OTHER_SECTION.value)
 
-        bulleted = words.among([BULLET])[latest(words.opens_line)[self.mentions.starts]]
-        sentence_over = latest(self.stops & ~after_header)[self.mentions.starts] > opened
-        same_line = latest(words.opens_line)[self.mentions.starts] <= opened
+        bulleted = words.among([BULLET])[latest(words.opens_line, self.mentions.starts)]
+        sentence_over = latest(self.stops & ~after_header, self.mentions.starts) > opened
+        same_line = latest(words.opens_line, self.mentions.starts) <= opened
         lapsed = (sections == Role.NEGATED_SECTION.value) & (same_line | sentence_over & ~bulleted)
         return np.where(lapsed, Role.OTHER_SECTION.value, sections)
 
@@ -124,7 +177,7 @@ class Layout:
     def _unknown_headers(self) -> Ints:
         """Where labels begin, other than those of a family tree: "Mother: asthma", "Asthma: mother"."""
         ends = self._label_ends
-        firsts = latest(self.words.opens_line)[ends]
-        kin = self.words.among([*cues.RELATIVES.split("|"), *cues.KIN_LABELS])
-        headers: Ints = firsts[latest(kin | self.in_mention)[ends] < firsts]
+        firsts = latest(self.words.opens_line, ends)
+        kin = self.words.among([*f"{RELATIVES}|{OTHERS}".split("|"), *cues.KIN_LABELS])
+        headers: Ints = firsts[latest(kin | self.in_mention, ends) < firsts]
         return headers

@@ -49,8 +49,10 @@ class PhraseFinder:
         patterns = (encoded[start:stop] for start, stop in pairwise(ends))
         self._automaton = BytesAhoCorasick(patterns, matchkind=MatchKind.LeftmostLongest)
 
-    def find(self, words: Words) -> Matches:
-        found = self._automaton.find_matches_as_indexes(_encode(words.numbered(self._vocabulary)))
+    def find(self, words: Words, *, any_number: bool = False) -> Matches:
+        """With `any_number`, a phrase's `#` matches every word that begins with a digit."""
+        numbers = words.numbered(self._vocabulary, any_number=any_number)
+        found = self._automaton.find_matches_as_indexes(_encode(numbers))
         phrases, starts, stops = np.fromiter(chain.from_iterable(found), np.int64, 3 * len(found)).reshape(-1, 3).T
         return Matches(phrases, starts // _WIDTH, stops // _WIDTH)
 

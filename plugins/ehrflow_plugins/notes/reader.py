@@ -54,7 +54,7 @@ class TagReader:
         return events.collect().rechunk(), codes.cast(CODES)
 
     def _tag_all(self, notes: Iterator[pl.DataFrame], context: Context) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """A summary of each note, and the tags that are not negated. Both number the notes as they came."""
+        """A summary of each note, and the tags that are present or family. Both number the notes as they came."""
         tagger, count, mentions = Tagger(self.lexicon), 0, 0
         summaries, tags = [], []
         with context.progress.task("Tagging notes") as advance:
@@ -97,6 +97,6 @@ def _tag(tagger: Tagger, notes: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFram
 
 
 def _count(mentions: pl.DataFrame) -> pl.DataFrame:
-    affirmed = mentions.filter(pl.col("status") != "negated")
+    affirmed = mentions.filter(pl.col("status").is_in(["present", "family"]))
     keys = [pl.col("note").cast(pl.UInt32), "concept", (pl.col("status") == "family").alias("family")]
     return affirmed.group_by(keys).agg(value=pl.len().cast(pl.Float32))

@@ -8,19 +8,28 @@ import numpy as np
 import polars as pl
 
 from ehrflow_core import Context, Ints, spans
-from ehrflow_plugins.notes import cues
-from ehrflow_plugins.notes.cue_finder import CueFinder
-from ehrflow_plugins.notes.cues import Role
+from ehrflow_plugins.notes.cues.doubt import DOUBT
+from ehrflow_plugins.notes.cues.finder import CueFinder, Role
+from ehrflow_plugins.notes.cues.negation import NEGATION
+from ehrflow_plugins.notes.cues.people import FAMILY, OTHER_PEOPLE
+from ehrflow_plugins.notes.cues.sections import SECTIONS
+from ehrflow_plugins.notes.forms import ANSWERS, Form
 from ehrflow_plugins.notes.layout import Layout
 from ehrflow_plugins.notes.lexicon import Lexicon
 from ehrflow_plugins.notes.phrases import PhraseFinder
 from ehrflow_plugins.notes.scope import Reach, Scopes
+from ehrflow_plugins.notes.senses import meant
 from ehrflow_plugins.notes.words import Words
 
-STATUS = pl.Enum(["present", "negated", "family"])
+# The first that applies is given: "no family history of stroke" is a denial, not a family history.
+STATUS = pl.Enum(["negated", "other-person", "possible", "family", "present"])
 MENTIONS = pl.Schema({"row": pl.Int64(), "concept": pl.Int32(), "status": STATUS})
-_NEGATION_REACH = Reach(forward=10, backward=4, backward_lists=False)
-_FAMILY_REACH = Reach(forward=15, backward=4, backward_lists=True)
+_GRAMMARS = (
+    (NEGATION, Reach(forward=10, backward=4, backward_lists=False)),
+    (OTHER_PEOPLE, Reach(forward=8, backward=2, backward_lists=True)),
+    (DOUBT, Reach(forward=10, backward=2, backward_lists=False)),
+    (FAMILY, Reach(forward=15, backward=4, backward_lists=True)),
+)
 _CHUNK_BYTES = 1_000_000
 
 
@@ -31,9 +40,29 @@ def chunks(texts: pl.Series) -> Iterator[slice]:
     return (slice(start, stop) for start, stop in pairwise([*starts.tolist(), len(texts)]))
 
 
-@cache
-def _cue_finders() -> tuple[CueFinder, CueFinder, CueFinder]:
-    return CueFinder(cues.NEGATION), CueFinder(cues.FAMILY), CueFinder(cues.SECTIONS)
+class _Rules:
+    """The cues, compiled."""
+
+    def __init__(self) -> None:
+        self._sections, self._answers = CueFinder(SECTIONS), CueFinder(ANSWERS)
+        self._grammars = [(CueFinder(patterns), reach) for patterns, reach in _GRAMMARS]
+
+    def statuses(self, layout: Layout) -> Ints:
+        """Each mention's place in `STATUS`."""
+        words = layout.words
+        sections = layout.sections(self._sections.find(words))
+        form = Form(layout, self._answers.find(words))
+        negation, others, doubt, family = (
+            Scopes(layout, finder.find(words), reach, form.after_answers) for finder, reach in self._grammars
+        )
+        denied = negation.governed() | (sections == Role.NEGATED_SECTION.value) & ~negation.follows(Role.END)
+        doubted = doubt.governed() | doubt.introduced()
+        inherited = family.governed() | (sections == Role.FAMILY_SECTION.value) & ~family.follows(Role.PATIENT)
+        negated = form.says(Role.NO) | denied & ~form.says(Role.YES)
+        return np.select([negated, others.governed(), doubted | form.says(Role.UNANSWERED), inherited], range(4), 4)
+
+
+_rules = cache(_Rules)
 
 
 class Tagger:
@@ -45,7 +74,7 @@ class Tagger:
         firsts = terms.is_first_distinct()
         self._finder = PhraseFinder(terms.filter(firsts))
         self._senses = np.append(np.flatnonzero(firsts.to_numpy()), len(terms))
-        self._negation, self._family, self._sections = _cue_finders()
+        self._rules = _rules()
 
     def tag(self, texts: pl.Series, context: Context) -> pl.DataFrame:
         """One row for each mention, in order: row (of `texts`), concept (a place in the lexicon) and status."""
@@ -57,7 +86,8 @@ class Tagger:
 
     def tag_words(self, words: Words) -> pl.DataFrame:
         mentions = self._finder.find(words)
-        statuses = self._statuses(Layout(words, mentions))
+        mentions = mentions.where(meant(words, mentions))
+        statuses = self._rules.statuses(Layout(words, mentions))
         owners, senses = spans(self._senses[mentions.phrases], self._senses[mentions.phrases + 1])
         return pl.DataFrame(
             {
@@ -66,12 +96,3 @@ class Tagger:
                 "status": pl.Series(STATUS.categories, dtype=STATUS).gather(statuses[owners]),
             }
         )
-
-    def _statuses(self, layout: Layout) -> Ints:
-        sections = layout.sections(self._sections.find(layout.words))
-        negation = Scopes(layout, self._negation.find(layout.words), _NEGATION_REACH)
-        family = Scopes(layout, self._family.find(layout.words), _FAMILY_REACH)
-        negated = negation.governed() | (sections == Role.NEGATED_SECTION.value) & ~negation.follows(Role.END)
-        inherited = family.governed() | (sections == Role.FAMILY_SECTION.value) & ~family.follows(Role.PATIENT)
-        # "No family history of stroke" is a denial, not a family history.
-        return np.select([negated, inherited], [1, 2], 0)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import polars as pl
 import pytest
 from hypothesis import given
@@ -15,7 +17,7 @@ TERMS = [
     *["change in vision", "smoke"],
 ]
 TAGGER = Tagger(Lexicon.of(pl.DataFrame({"concept": TERMS, "term": TERMS})))
-SIGNS = {"present": "+", "negated": "-", "family": "~"}
+SIGNS = {"present": "+", "negated": "-", "family": "~", "possible": "?", "other-person": "@"}
 WRAPPED = "On direct questioning this morning the patient again denies any recent fever, new"
 
 
@@ -62,8 +64,8 @@ EXAMPLES = {
         ("No fever, no increase in pain; denies worsening of cough.", "-fever +pain +cough"),
         ("No change in vision or fever.", "-change in vision -fever"),
         ("Not only fever but cough.", "+fever +cough"),
-        ("Pneumonia cannot be ruled out.", "+pneumonia"),
-        ("Admitted to rule out stroke.", "+stroke"),
+        ("Pneumonia cannot be ruled out.", "?pneumonia"),
+        ("Admitted to rule out stroke.", "?stroke"),
         ("Gram negative pneumonia", "+pneumonia"),
         ("Home once the fever has resolved.", "+fever"),
         ("He did not take his inhaler for asthma.", "+asthma"),
@@ -116,7 +118,16 @@ def test_rule(text, tags):
     assert read([text]) == [tags]
 
 
+def test_notes_as_clinicians_write_them():
+    lines = Path(__file__).with_name("sentences.txt").read_text(encoding="utf-8").splitlines()
+    labelled = [line.split(" =>") for line in lines if line and not line.startswith("#")]
+    texts = [text.replace("\\n", "\n").replace("\\t", "\t") for text, _ in labelled]
+    found = read(texts, Tagger(builtin_lexicon()))
+    assert [(text, tags) for (text, right), tags in zip(labelled, found, strict=True) if tags != right.strip()] == []
+
+
 PIECES = [*TERMS[:6], "no", "denies", "mother", "family history", "resolved", "or", "but", "chest", "a", *".,:()\n\n¶-"]
+PIECES += ["yes", "if", "possible", "wife", "has", "who", "[ ]", "[x]", "vs", "risk", "2", *"?|+"]
 NOTES = st.lists(st.sampled_from(PIECES), max_size=12).map(" ".join)
 
 
@@ -126,7 +137,7 @@ def test_a_note_is_tagged_the_same_whatever_comes_with_it(texts):
 
 
 @given(st.lists(NOTES, max_size=8))
-def test_letter_case_changes_nothing(texts):
+def test_capitals_throughout_change_nothing(texts):
     assert read([text.upper() for text in texts]) == read(texts)
 
 
@@ -158,7 +169,7 @@ def test_the_built_in_lexicon_knows_everyday_and_rare_names():
 def test_negation_agrees_with_the_negex_labels(samples):
     sentences = quality.negex_sentences(samples)
     found = quality.found_negated(sentences, quality.negex_tags(sentences, pooled=True))
-    assert quality.Agreement.of(sentences["negated"].to_numpy(), found).f1 >= 0.95
+    assert quality.Agreement.of(sentences["negated"].to_numpy(), found).f1 >= 0.98
 
 
 def test_family_tags_agree_with_section_headers(samples):
