@@ -18,6 +18,7 @@ from ehrflow.keywords import (
     RunKeywords,
     ScoringKeywords,
     StudyKeywords,
+    claim_out,
     read_keywords,
 )
 from ehrflow.model import Model
@@ -121,9 +122,10 @@ def tune(
 def fit(data: Data = None, **keywords: Unpack[FitKeywords]) -> Model:
     """Fit one pipeline on all the patients, and save it if `out` is given. The arguments are those of `run`."""
     (settings, tables, progress), out = read_keywords(data, keywords), keywords.get("out")
-    model = fit_and_save(
-        settings, tables, None if out is None else Path(out), keywords.get("overwrite", False), progress
-    )
+    with claim_out(data, keywords):
+        model = fit_and_save(
+            settings, tables, None if out is None else Path(out), keywords.get("overwrite", False), progress
+        )
     return Model(**asdict(model, recurse=False))
 
 

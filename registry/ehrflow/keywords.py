@@ -3,14 +3,18 @@
 import datetime as dt
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from typing_extensions import TypedDict
 
 from ehrflow.cli.progress import RichProgress
+from ehrflow.config.inputs import inputs_of
 from ehrflow.config.settings import Settings
 from ehrflow.engine.loading import InMemory
 from ehrflow_core import Device, Grouping, OptionError, Progress, Records
+from ehrflow_core.outputs import claim
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = PathLike | InMemory
@@ -67,3 +71,9 @@ def read_keywords(data: Data, keywords: Mapping[str, Any]) -> tuple[Settings, In
         )
     settings = Settings.of(values)
     return settings if data is None else settings.but(data=None), data, progress
+
+
+def claim_out(data: Data, keywords: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """Reserve `out`, if it is given and is none of the inputs."""
+    config = keywords.get("config")
+    return claim(keywords.get("out"), inputs_of(read_keywords(data, keywords)[0], config and Path(config)))

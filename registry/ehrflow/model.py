@@ -9,11 +9,12 @@ from typing import Any, Unpack
 import polars as pl
 from attrs import asdict
 
-from ehrflow.keywords import Data, PathLike, ScoringKeywords, StudyKeywords, read_keywords
+from ehrflow.keywords import Data, PathLike, ScoringKeywords, StudyKeywords, claim_out, read_keywords
 from ehrflow.models import model, storage
 from ehrflow.models.card import model_card
 from ehrflow.models.prediction import Patients, patients_for
 from ehrflow.models.similar_events import similar_events
+from ehrflow.models.tables import RISKS, VECTORS
 from ehrflow.models.validation import validate_model
 from ehrflow.result import StudyResult, conduct
 from ehrflow_core import OptionError
@@ -67,17 +68,19 @@ class Model(model.Model):
         **keywords: Unpack[ScoringKeywords],
     ) -> int:
         """`predict` straight to CSV or Parquet, a batch at a time. Returns the number of rows."""
-        check_table(Path(out), overwrite=overwrite)
-        with self._patients(data, keywords) as patients:
-            return patients.write(patients.predictions(limit and _limit(limit)), Path(out), overwrite)
+        with claim_out(data, {**keywords, "out": out, "as_of": None}):
+            check_table(Path(out), RISKS, overwrite=overwrite)
+            with self._patients(data, keywords) as patients:
+                return patients.write(patients.predictions(limit and _limit(limit)), Path(out), overwrite)
 
     def write_embeddings(
         self, data: Data, out: PathLike, *, overwrite: bool = False, **keywords: Unpack[ScoringKeywords]
     ) -> int:
         """`embed` straight to CSV or Parquet, a batch at a time. Returns the number of rows."""
-        check_table(Path(out), overwrite=overwrite)
-        with self._patients(data, keywords) as patients:
-            return patients.write(patients.embeddings(), Path(out), overwrite)
+        with claim_out(data, {**keywords, "out": out, "as_of": None}):
+            check_table(Path(out), VECTORS, overwrite=overwrite)
+            with self._patients(data, keywords) as patients:
+                return patients.write(patients.embeddings(), Path(out), overwrite)
 
     def explain(
         self,

@@ -9,7 +9,7 @@ from typing import Any
 from attrs import asdict
 
 from ehrflow.cli.terminal import as_text
-from ehrflow.keywords import Data, read_keywords
+from ehrflow.keywords import Data, claim_out, read_keywords
 from ehrflow.report import render
 from ehrflow.report.folder import OutFolder, save_study
 from ehrflow.studies import results
@@ -37,6 +37,6 @@ class StudyResult(results.StudyResult):
 def conduct(study: Callable[..., results.StudyResult], data: Data, keywords: Mapping[str, Any]) -> StudyResult:
     settings, tables, progress = read_keywords(data, keywords)
     how = {name: keywords[name] for name in ("overwrite", "resume", "explain") if name in keywords}
-    return StudyResult(
-        **asdict(study(settings, tables, OutFolder(keywords.get("out"), **how), progress), recurse=False)
-    )
+    with claim_out(data, keywords):
+        result = study(settings, tables, OutFolder(keywords.get("out"), **how), progress)
+    return StudyResult(**asdict(result, recurse=False))

@@ -7,11 +7,13 @@ from typing import Annotated
 import polars as pl
 from typer import Argument, Option
 
-from ehrflow_core import Context, OptionError, hookimpl
-from ehrflow_core.outputs import check_table, write_table
+from ehrflow_core import Context, hookimpl
+from ehrflow_core.outputs import TableKind, check_table, write_table
 from ehrflow_core.tables import Note, read_file
 from ehrflow_plugins.notes.lexicon_files import read_lexicon
 from ehrflow_plugins.notes.tagger import Tagger
+
+_TAGS = TableKind(("row", "concept", "status"))
 
 
 def tag(
@@ -25,9 +27,7 @@ def tag(
     context: Context,
 ) -> str:
     """Find concepts in notes, each marked present, negated, possible, family or other-person."""
-    if any(path is not None and path.resolve() == out.resolve() for path in (notes, lexicon)):
-        raise OptionError(f"--out {out} is one of the inputs. Choose another file.")
-    check_table(out, overwrite=overwrite)
+    check_table(out, _TAGS, overwrite=overwrite)
     batches = read_file(notes, {"text": Note("text", "note_text")}, context, keep_gaps=True)
     tagger = Tagger(read_lexicon(lexicon))
     concepts, names = pl.Series(tagger.lexicon.concepts), pl.Series(tagger.lexicon.names)
@@ -46,7 +46,7 @@ def tag(
             yield tag_batch(batch["text"])
             rows += len(batch)
 
-    mentions = write_table(tag_all(), out, overwrite=overwrite)
+    mentions = write_table(tag_all(), out, _TAGS, overwrite=overwrite)
     return f"Wrote {mentions:,} tags from {rows:,} notes to {out}."
 
 

@@ -2,16 +2,29 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 from typer import Option
 
 from ehrflow_core import Context, hookimpl
-from ehrflow_core.outputs import new_folder
+from ehrflow_core.outputs import FolderKind, new_folder
 from ehrflow_plugins.simulator.hospital import DEMO_PATIENTS, MARKER, FileFormat, write_hospital
 from ehrflow_plugins.simulator.profiles import Layout, ProfileName, Signal
 
-_WRITTEN = (MARKER, "*.csv", "*.csv.gz", "*.parquet", "hosp", "icu", "note")
+# The tables of version 0.1, whose marker lists no files.
+_TABLES = """
+    patients encounters diagnoses procedures medications labs notes PATIENTS ADMISSIONS DIAGNOSES_ICD PROCEDURES_ICD
+    PRESCRIPTIONS LABEVENTS NOTEEVENTS D_ICD_DIAGNOSES D_ICD_PROCEDURES D_LABITEMS note/discharge icu/*events
+    hosp/*events hosp/*_icd hosp/d_icd_* hosp/d_labitems hosp/patients hosp/admissions hosp/prescriptions
+    hosp/transfers hosp/services hosp/drgcodes hosp/omr
+"""
+# Real records have the same file names. Only a folder with the marker is ours to replace.
+_SIMULATION = FolderKind(
+    needs=(MARKER,),
+    others=tuple(f"{table}.{ending}" for table in _TABLES.split() for ending in get_args(FileFormat)),
+    listed_in=MARKER,
+    editable=True,
+)
 
 
 def simulate(
@@ -27,9 +40,7 @@ def simulate(
     context: Context,
 ) -> str:
     """Write a synthetic hospital's records."""
-    # Real records have the same file names. Only a folder with the marker is ours to replace.
-    owned = _WRITTEN if (out / MARKER).is_file() else ()
-    with new_folder(out, overwrite=overwrite, owned=owned) as folder:
+    with new_folder(out, overwrite=overwrite, owned=_SIMULATION) as folder:
         rows = write_hospital(
             folder,
             layout=layout,

@@ -3,20 +3,23 @@
 import errno
 import inspect
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Annotated, Any, NoReturn
 
 import typer
 
-from ehrflow.cli import data, models, plugins, studies
+from ehrflow.cli import data, models, on_stop, plugins, studies
 from ehrflow.cli.flags import PLUGIN_FLAGS, with_settings
 from ehrflow.cli.screen import fail, progress, show_line
 from ehrflow.config.discovery import catalogue
 from ehrflow.config.settings import DATA, SEARCH, STUDY, Settings
-from ehrflow_core import EhrflowError
+from ehrflow_core import EhrflowError, OptionError
+from ehrflow_core.tables import redact
 
 _RUN = ("seed", "jobs", "device", "scheduler")
 _PIPELINE = {"Pipeline": ("rep", "pred")}
@@ -85,11 +88,19 @@ def _extra_command(function: Callable[..., str]) -> Callable[..., None]:
     return with_settings(command, {"Run": _RUN})
 
 
+def _refuse_stray_passwords(arguments: list[str]) -> None:
+    """Only --data and plugins' options can use one. Elsewhere it would be echoed, or become the name of a file."""
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        flag, _, value = argument.partition("=") if argument.startswith("--") else (previous, "", argument)
+        if redact(value) != value and not re.fullmatch(r"--data|--.+\..+", flag):
+            raise OptionError(f"{redact(value)} was given with a password, which only --data takes. Check the flags.")
+
+
 def run() -> NoReturn:
-    # Stopped by a scheduler or by `kill`, a run tidies up as it does after Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     status: Any = 0
     try:
+        on_stop(signal.default_int_handler)
+        _refuse_stray_passwords(sys.argv[1:])
         build()(prog_name="ehrflow")
     except SystemExit as stop:
         status = stop.code or 0
@@ -103,9 +114,11 @@ def run() -> NoReturn:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             status = fail("The disk is full, so no result was written. Free some space; a study takes --resume.")
         else:
-            status = fail(f"Cannot use {error.filename or 'a file'}: {error.strerror or error}. Check its permissions.")
+            file = redact(str(error.filename or "a file"))
+            status = fail(f"Cannot use {file}: {error.strerror or error}. Check its permissions.")
     if status == 130:
-        fail("Stopped. Nothing half-written was left; a study with --out can go on with --resume.", label="")
+        with suppress(OSError):  # After a hang-up there is no terminal to write to.
+            fail("Stopped. Nothing half-written was left; a study with --out can go on with --resume.", label="")
     if status:
         # Threads of an abandoned study may be deep in native code, and waiting for them helps nobody.
         sys.stdout.flush()

@@ -17,8 +17,9 @@ from ehrflow.config.settings import Settings
 from ehrflow.engine.loading import SYNTHETIC, inspect_data, opened
 from ehrflow.engine.parallel import running
 from ehrflow_core import Exports, OptionError
-from ehrflow_core.outputs import check_table, write_table
+from ehrflow_core.outputs import TableKind, check_table, write_table
 
+_EVENTS = TableKind(("patient_id", "encounter_id", "time", "known_at", "kind", "system", "code"), records=True)
 _EVENTS_A_BATCH = 1_000_000
 
 
@@ -55,7 +56,7 @@ def export(
     writers = [plugin.name for plugin in catalogue().of_role("source") if issubclass(plugin.target, Exports)]
     if layout is None or out.suffix.lower() == f".{layout}":
         layout = None
-        check_table(out, overwrite=overwrite)
+        check_table(out, _EVENTS, overwrite=overwrite)
     elif layout not in writers:
         raise OptionError(
             f"Cannot write --format {layout}. {suggest(layout, writers)} Or end --out in .csv or .parquet."
@@ -69,5 +70,6 @@ def export(
             settings.plugin(layout).export(records, out, context, overwrite=overwrite)
         else:
             batches = map(records.readable, _in_order(records.events))
-            write_table(batches, out, overwrite=overwrite, metadata={"data": SYNTHETIC} if records.synthetic else None)
+            marks = {"data": SYNTHETIC} if records.synthetic else None
+            write_table(batches, out, _EVENTS, overwrite=overwrite, metadata=marks)
     show_line(f"Wrote {len(records.events):,} {'synthetic ' * records.synthetic}events to {out}.")

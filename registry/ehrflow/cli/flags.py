@@ -8,8 +8,10 @@ from typing import Annotated, Any
 import typer
 
 from ehrflow.config.discovery import suggest
+from ehrflow.config.inputs import inputs_of
 from ehrflow.config.settings import SETTINGS, Settings
 from ehrflow_core import OptionError
+from ehrflow_core.outputs import claim
 
 _REPEATED = {"pipelines": "--pipeline", "search": "--search"}
 _METAVARS = {
@@ -67,7 +69,11 @@ def with_settings(function: Callable[..., None], panels: dict[str, Sequence[str]
 
     def command(*, invocation: typer.Context, **arguments: Any) -> None:
         given = {flag.name: arguments[flag.name] for flag in flags if arguments[flag.name] not in (None, False, [])}
-        function(settings=Settings.of(given | _plugin_flags(invocation)), **{p.name: arguments[p.name] for p in own})
+        settings, values = Settings.of(given | _plugin_flags(invocation)), {p.name: arguments[p.name] for p in own}
+        out = values.get("out") if isinstance(values.get("out"), Path) else None
+        read = [value for name, value in arguments.items() if name != "out"]
+        with claim(out, inputs_of(settings, *read)):
+            function(settings=settings, **values)
 
     parameters = [_parameter("invocation", typer.Context), *own, *flags, *idle]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

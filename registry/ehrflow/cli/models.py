@@ -11,8 +11,9 @@ from ehrflow.cli.screen import progress, show, show_line
 from ehrflow.cli.studies import Out, out_folder, show_study
 from ehrflow.cli.terminal import frame_table, table, text
 from ehrflow.config.settings import Settings
+from ehrflow.models.tables import DRIVERS, NEIGHBOURS, RISKS, VECTORS
 from ehrflow_core import OptionError
-from ehrflow_core.outputs import check_table, write_table
+from ehrflow_core.outputs import TableKind, check_table, write_table
 
 if TYPE_CHECKING:
     import polars as pl
@@ -32,13 +33,13 @@ Patient = Annotated[str | None, typer.Option(metavar="ID", help="A patient's ide
 Limit = Annotated[int, typer.Option(metavar="N", min=1, help="How many to list.")]
 
 
-def _open(folder: Path, out: Path | None = None, overwrite: bool = False) -> "Model":
+def _open(folder: Path, out: Path | None = None, kind: TableKind | None = None, overwrite: bool = False) -> "Model":
     from ehrflow.models.storage import load_model
 
     if str(folder).startswith("--"):
         raise OptionError(f"Name the model's folder first, before {folder}.")
     if out is not None:
-        check_table(out, overwrite=overwrite)
+        check_table(out, kind, overwrite=overwrite)
     return load_model(folder)
 
 
@@ -48,9 +49,9 @@ def _patients(model: "Model", settings: Settings, as_of: str | None) -> Abstract
     return patients_for(model, settings, None, as_of, progress())
 
 
-def _also_write(frame: "pl.DataFrame", out: Path | None, overwrite: bool) -> None:
+def _also_write(frame: "pl.DataFrame", out: Path | None, kind: TableKind, overwrite: bool) -> None:
     if out is not None:
-        show_line(f"Wrote {write_table([frame], out, overwrite=overwrite):,} rows to {out}.")
+        show_line(f"Wrote {write_table([frame], out, kind, overwrite=overwrite):,} rows to {out}.")
 
 
 def fit(
@@ -76,14 +77,14 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Rank each patient's new diseases by risk."""
-    with _patients(_open(model, out, overwrite), settings, as_of) as patients:
+    with _patients(_open(model, out, RISKS, overwrite), settings, as_of) as patients:
         rows = patients.write(patients.predictions(limit), out, overwrite)
     show_line(f"Wrote {rows:,} risks to {out}.")
 
 
 def embed(settings: Settings, model: Folder, out: OutFile, as_of: AsOf = None, overwrite: Overwrite = False) -> None:
     """Write each patient's vector."""
-    with _patients(_open(model, out, overwrite), settings, as_of) as patients:
+    with _patients(_open(model, out, VECTORS, overwrite), settings, as_of) as patients:
         rows = patients.write(patients.embeddings(), out, overwrite)
     show_line(f"Wrote {rows:,} patients to {out}.")
 
@@ -108,7 +109,7 @@ def explain(
     overwrite: Overwrite = False,
 ) -> None:
     """List the events that drive a disease's risk, overall or for one patient."""
-    opened = _open(model, out, overwrite)
+    opened = _open(model, out, DRIVERS, overwrite)
     column = opened.column_of(disease)
     with _patients(opened, settings, as_of) as patients:
         found = patients.explanation(column, patient, limit)
@@ -122,7 +123,7 @@ def explain(
     ]
     note = "Effect: the percentage points of risk lost without the event. It describes the model, not a cause."
     show([table(title, ["Event", "Kind", "Code", count.capitalize(), "Effect"], rows, words=3), text(note)])
-    return _also_write(found, out, overwrite)
+    return _also_write(found, out, DRIVERS, overwrite)
 
 
 def similar(
@@ -138,7 +139,7 @@ def similar(
     """List the nearest events, or the nearest patients."""
     from ehrflow.models.similar_events import similar_events
 
-    opened = _open(model, out, overwrite)
+    opened = _open(model, out, NEIGHBOURS, overwrite)
     if event is not None and patient is None:
         found = similar_events(opened, event, limit)
     elif patient is not None and event is None:
@@ -147,4 +148,4 @@ def similar(
     else:
         raise OptionError("Give either --event CODE, or --patient ID with the data that they are in.")
     show([frame_table(f"Nearest to {event or f'patient {patient}'}", found)])
-    _also_write(found, out, overwrite)
+    _also_write(found, out, NEIGHBOURS, overwrite)

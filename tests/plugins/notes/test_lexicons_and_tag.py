@@ -103,7 +103,7 @@ def test_neither_an_earlier_result_nor_the_input_is_replaced(run, tmp_path):
     run(["fever"])
     with pytest.raises(OptionError, match="--overwrite"):
         run(["cough"])
-    with pytest.raises(OptionError, match="one of the inputs"):
+    with pytest.raises(OptionError, match="not a table that this command wrote"):
         tag(tmp_path / "n.csv", tmp_path / "n.csv", overwrite=True, context=Context())
 
 
