@@ -5,8 +5,9 @@ import sqlite3
 import subprocess
 import tempfile
 import traceback
+import zipfile
 from contextlib import closing
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,10 +20,12 @@ from polars.testing import assert_frame_equal
 from ehrflow_core import Context, DataError, OptionError
 from ehrflow_core.tables import Identifier, Number, Text, Time, open_tables
 from ehrflow_plugins.sources.mimic import Mimic
+from ehrflow_plugins.sources.omop import Omop
 from ehrflow_plugins.sources.warehouse import Warehouse
 from tests.conftest import unavailable
 
 PASSWORD = "hunter@2/secret"
+OMOP_TABLES = ["person", "visit_occurrence", "condition_occurrence", "measurement", "death", "concept"]
 ODD_TABLE = """
     CREATE TABLE "odd ""name""; --" ("The ""ID"";" NUMERIC(20), code CHAR(6), value NUMERIC(5, 2), "end" TIMESTAMP);
     INSERT INTO "odd ""name""; --" VALUES (9007199254740993, '0389', 1.25, '2020-01-02 03:04:05')"""
@@ -98,6 +101,54 @@ def test_mimic_in_postgresql_equals_its_files(postgres, demo):
         Mimic().load(postgres, Context())
     with pytest.raises(OptionError, match="no schema 'absent'"):
         Mimic(schema="absent").load(postgres, Context())
+
+
+def ingest(url, schema, tables):
+    execute(url, f"CREATE SCHEMA {schema}")
+    with dbapi.connect(url, autocommit=True) as connection, connection.cursor() as cursor:
+        for name, table in tables.items():
+            cursor.adbc_ingest(name, table.to_arrow(), db_schema_name=schema)
+
+
+def test_omop_in_postgresql_equals_its_files(postgres, samples, tmp_path):
+    """With the types of OHDSI's own DDL, and the vocabulary in a schema of its own."""
+    tables = {}
+    with zipfile.ZipFile(samples / "omop-synthea27nj/Synthea27Nj_5.4.zip") as archive:
+        for name in OMOP_TABLES:
+            path = archive.extract(f"{name.upper()}.csv", tmp_path)
+            tables[name] = pl.read_csv(path, infer_schema=False).with_columns(
+                pl.col("^.*(concept|person|occurrence|site)_id$", "^.*_of_birth$").cast(pl.Int32),
+                pl.col("^.*_date$").str.head(10).str.to_date("%F"),
+                pl.col("^.*_datetime$").str.to_datetime("%F %T"),
+            )
+    ingest(postgres, "vocabulary", {"concept": tables.pop("concept")})
+    ingest(postgres, "cdm", tables)
+    execute(postgres, "ALTER TABLE cdm.measurement ALTER value_as_number TYPE NUMERIC USING value_as_number::NUMERIC")
+    records, expected = Omop(schema="cdm,vocabulary").load(postgres, Context()), Omop().load(str(tmp_path), Context())
+    assert records.events["value"].count() > 5000
+    assert_same(records, expected)
+
+
+def test_warehouse_in_postgresql_with_its_own_types(postgres):
+    execute(
+        postgres,
+        """CREATE SCHEMA ward; CREATE TYPE ward.sex AS ENUM ('F', 'M');
+        CREATE TABLE ward."Patients" (patient_id uuid, birth_date date, sex ward.sex, insured boolean);
+        INSERT INTO ward."Patients" VALUES ('00000000-0000-0000-0000-000000000001', '1950-01-02', 'F', true);
+        CREATE VIEW ward.encounters AS SELECT patient_id, 7::NUMERIC(10) AS encounter_id, 'inpatient' AS type,
+            '2020-01-01 08:00Z'::timestamptz AS start, '2020-01-05 18:00Z'::timestamptz AS "end" FROM ward."Patients";
+        CREATE TABLE ward.diagnoses AS SELECT patient_id, 7::bigint AS encounter_id, '2020-01-01'::date AS date,
+            '038.9'::char(8) AS code FROM ward."Patients";
+        CREATE TABLE ward.labs AS SELECT patient_id, '2020-01-05 16:00-05'::timestamptz AS date, 'K' AS code,
+            4.200::NUMERIC(6, 3) AS value, true AS flag FROM ward."Patients" """,
+    )
+    records = Warehouse(schema="ward").load(postgres, Context())
+    ((discharge, inpatient),) = records.encounters.select("end", "inpatient").rows()
+    assert records.readable().select("code", "known_at", "value", "abnormal").rows() == [
+        ("0389", discharge, None, False),
+        ("K", discharge + timedelta(hours=3), pytest.approx(4.2), True),
+    ]
+    assert (inpatient, records.patients["sex"][0], records.patient_columns["insured"][0]) == (True, "female", "true")
 
 
 def test_postgresql_quotes_names_and_cannot_write(postgres):

@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 from pyarrow import parquet
 
 from ehrflow_core import Context, DataError, OptionError, Outcome
+from ehrflow_core.assemble import assemble
 from ehrflow_plugins.evaluators.last_admission import LastAdmission
 from ehrflow_plugins.simulator import write_hospital
 from ehrflow_plugins.sources.meds import Meds, export
@@ -73,6 +74,12 @@ def test_labs_timed_at_the_draw_are_held_back(demo, original):
     assert set(weights["known_at"].dt.hour()) == {23}
 
 
+def assert_same(back, records):
+    for table in ("patients", "encounters", "events", "codes", "patient_columns", "encounter_columns"):
+        assert_frame_equal(getattr(back, table), getattr(records, table))
+    assert back.usual_units() == records.usual_units()
+
+
 def notes_of(records):
     return pl.concat(batch.notes for batch in records.notes()).sort(pl.all())
 
@@ -102,13 +109,29 @@ def test_an_export_is_valid_and_reads_back_the_same(tmp_path, samples, monkeypat
     meds.DatasetMetadataSchema.validate(json.loads((out / meds.dataset_metadata_filepath).read_text()))
 
     back = Meds().load(str(out), CONTEXT)
-    for table in ("patients", "encounters", "events", "codes"):
-        assert_frame_equal(*(getattr(side, table).drop("inpatient", strict=False) for side in (back, records)))
+    assert_same(back, records)
     assert (back.synthetic, back.shared_calendar) == (records.synthetic, records.shared_calendar)
-    if source == "omop":
-        assert_frame_equal(back.periods, records.periods)
-    else:
+    if source != "omop":
         assert_frame_equal(notes_of(back), notes_of(records))
+
+
+def test_an_export_keeps_units_answers_types_and_open_periods(tmp_path):
+    measured = {"unit": ["mg/dL", "mg/dL", "mmol/L", None, None], "value": [90, 91, 5, 7, None]}
+    records = assemble(
+        patients=pl.DataFrame({"patient_id": ["a", "b"], "others": [{"site": "North"}, {"site": None}]}),
+        encounters=pl.DataFrame(
+            {"patient_id": "a", "encounter_id": ["1", "2"], "start": [day(1), day(9)]}
+        ).with_columns(inpatient=pl.Series([True, False]), others=pl.struct(payer="encounter_id")),
+        events=pl.DataFrame(
+            {"patient_id": "a", "kind": "lab", "code": "G", "time": day(1), "answer": [None] * 4 + ["x=1"], **measured}
+        ).with_columns(answer_name=pl.lit("Hemolysed")),
+        periods=pl.DataFrame({"patient_id": ["a", "b"], "start": [day(1), None], "end": [day(9), None]}),
+    )
+    assert len(records.codes) == 4
+    Meds().export(records, out := tmp_path / "out", CONTEXT, overwrite=False)
+    meds.CodeMetadataSchema.validate(parquet.read_table(out / meds.code_metadata_filepath))
+    assert_same(back := Meds().load(str(out), CONTEXT), records)
+    assert_frame_equal(back.periods, records.periods)
 
 
 def test_overwrite_spares_other_meds_data(tmp_path):
@@ -154,6 +177,92 @@ def test_without_admissions_each_day_is_an_encounter_and_static_facts_stay(tmp_p
     assert set(records.readable()["code"]) == {"BLOOD//A", "4019", "4280"}
     assert ("no code", 1) in [(tally.reason, tally.rows) for tally in records.tally]
     assert records.shared_calendar
+
+
+def test_meds_etl_from_omop_keeps_each_table_its_own_kind(tmp_path):
+    born = datetime(1950, 1, 1)
+    rows = [(born, code, "person") for code in ("MEDS_BIRTH", "Gender/F", "Ethnicity/Hispanic")]
+    rows += [(day(1), "SITE_CLASS/7", "visit", day(5)), (day(2), "Visit/IP", "visit_detail", day(3))]
+    rows += [(day(20), "Visit/OP", "visit", day(20)), (day(25), "Visit/ERIP", "visit", day(26))]
+    rows += [(day(2), "SNOMED/1", table) for table in ("condition", "procedure", "device_exposure", "observation")]
+    rows += [(day(2), "LOINC/18842-5", "note", None, "Went home. " * 9), (day(2), "LOINC/2", "note", None, "Fine")]
+    rows += [
+        (day(2), "LOINC/2", "measurement", None, None, *result) for result in [(90.0, "UCUM/mg/dL"), (9.0, "mg/dl")]
+    ]
+    rows += [
+        (day(2), "LOINC/2", "measurement", None, None, 5.0, "mmol/L"),
+        (day(2), "LOINC/3", "measurement", None, "POS"),
+    ]
+    padded = [(1, *row, *[None] * (7 - len(row)), None if row[0] == born else max(row[0].day, 2)) for row in rows]
+    records = Meds().load(
+        write(tmp_path, padded, "table", "end", "text_value", "numeric_value", "unit", "visit_id"), CONTEXT
+    )
+    assert set(records.readable().select("kind", "code", "known_at").rows()) >= {
+        ("diagnosis", "1", day(5)),
+        ("procedure", "1", day(5)),
+        ("observation", "1", day(2)),
+        ("observation", "Ethnicity/Hispanic", day(1)),
+    }
+    assert records.readable().filter(kind="diagnosis").height == 1
+    labs = records.readable().filter(kind="lab")
+    assert sorted(labs["code"]) == ["2", "2", "2 [mmol/l]", "3=pos"]
+    assert set(labs["known_at"]) == {day(2, 18)}
+    assert notes_of(records)["known_at"].to_list() == [day(2), day(5)]
+    assert records.encounters.select("end", "inpatient").rows() == [(day(5), None), (day(20), False), (day(26), True)]
+    assert records.patient_columns.to_dicts() == [{"ethnicity": "Hispanic"}]
+
+
+def test_omop_meds_with_rows_for_starts_and_ends(tmp_path):
+    def span(code, table, start, end, number=None):
+        return [(1, day(start), f"{code}//start", table, number), (1, day(end), f"{code}//end", table, number)]
+
+    rows = span("Visit//Inpatient Visit", "visit_occurrence", 1, 5) + span("ICD10CM//I10", "condition_occurrence", 1, 9)
+    rows += span("SNOMED//1", "condition_era", 1, 9, 4.0) + span("RxNorm//2", "drug_era", 2, 9, 4.0)
+    rows += span("Type Concept//EHR", "observation_period", 1, 30)
+    records = Meds().load(write(tmp_path, rows, "table_name", "numeric_value"), CONTEXT)
+    events = records.readable().filter(pl.col("kind") != "observation").select("code", "known_at", "value")
+    assert events.rows() == [("2", day(2), None), ("I10", day(5), None)]
+    assert records.encounters.select("start", "end", "inpatient").rows() == [(day(1), day(5), True)]
+    assert records.periods.rows() == [(0, day(1), day(30))]
+    assert sum(tally.rows for tally in records.tally if tally.action == "left out") == 4
+
+
+@pytest.mark.parametrize(
+    ("given", "read"),
+    [
+        (["train", "val", "test", None], ["train", "tuning", "held_out", "tuning"]),
+        (["Training", "other", "held_out", "prospective_held_out"], ["train", "tuning", "held_out", "held_out"]),
+        ([None, None, "held_out", "TEST"], [None, None, "held_out", "held_out"]),
+    ],
+)
+def test_only_train_trains(tmp_path, given, read):
+    splits = pl.DataFrame({"subject_id": range(4), "split": given}).drop_nulls()
+    splits.write_parquet(tmp_path / "metadata/subject_splits.parquet", mkdir=True)
+    data = write(tmp_path, [(subject, day(1), "DX//A") for subject in range(4)])
+    assert Meds().load(data, CONTEXT).patients["split"].to_list() == read
+
+
+def test_shard_folders_stand_in_for_the_splits_file(tmp_path):
+    for subject, name in enumerate(["train", "test"]):
+        rows = pl.DataFrame({"subject_id": subject, "time": day(1), "code": "DX//A"})
+        rows.write_parquet(tmp_path / "data" / name / "0.parquet", mkdir=True)
+    assert Meds().load(str(tmp_path), CONTEXT).patients["split"].to_list() == ["train", "held_out"]
+
+
+def test_extra_columns_are_kept_or_named(demo, tmp_path):
+    assert demo.encounters["inpatient"].all()
+    assert set(demo.encounter_columns["insurance"]) >= {"Medicare", "Medicaid"}
+    assert demo.readable().filter(code="Weight (Lbs)")["value"].min() > 50
+    data = write(tmp_path, [(1, day(1), "DX//A", "oral")], "route")
+    (tmp_path / "data/1.csv").write_text("subject_id")
+    unread = [tally.reason for tally in Meds().load(data, CONTEXT).tally if tally.action == "unread"]
+    assert unread == ["columns: route", "not MEDS: data/1.csv"]
+
+
+def test_identifiers_make_encounters_where_no_code_does(tmp_path):
+    rows = [(1, day(1), "ADMIT", 7), (1, day(1), "DX//A", 7), (1, day(4), "HR", 7)]
+    records = Meds().load(write(tmp_path, rows, "hadm_id"), CONTEXT)
+    assert records.readable().filter(kind="diagnosis")["known_at"].to_list() == [day(4)]
 
 
 def test_a_diagnosis_waits_for_its_discharge(tmp_path):

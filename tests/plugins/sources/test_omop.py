@@ -1,4 +1,6 @@
-from datetime import datetime
+import sqlite3
+from contextlib import closing
+from datetime import date, datetime, timedelta
 
 import duckdb
 import polars as pl
@@ -47,7 +49,8 @@ def test_samples_have_their_counts_and_make_a_study(samples, sample, counts):
     diagnoses = len(records.readable().filter(kind="diagnosis")) + left_out
     returning = (records.encounters["patient"].value_counts()["count"] > 1).sum()
     assert (len(records.patients), len(records.encounters), diagnoses, returning) == counts
-    assert len(records.periods) == len(records.patients)
+    assert records.periods is None
+    assert any(tally.reason.startswith("they merely end") for tally in records.tally)
     assert records.shared_calendar == ("mimic" not in sample)
     assert LastAdmission().design(records, Outcome(), CONTEXT).labels.any()
 
@@ -75,7 +78,7 @@ def test_every_form_gives_the_same_records(demo, samples, tmp_path, form):
                 database.from_arrow(rows.to_arrow()).create(f"cdm.{name}")
     source, location = (Omop(), tmp_path) if form == "parquet" else (Omop(schema="cdm"), tmp_path / "omop.db")
     records = source.load(str(location), CONTEXT)
-    for table in ("patients", "encounters", "events", "codes", "periods"):
+    for table in ("patients", "encounters", "events", "codes", "patient_columns", "encounter_columns"):
         assert_frame_equal(getattr(records, table), getattr(demo, table))
 
 
@@ -140,7 +143,7 @@ def test_measurements_billed_observations_and_notes(tmp_path):
     )
     events = records.readable().filter(pl.col("kind") != "diagnosis")
     assert events.select("code", "known_at", "value", "abnormal").rows() == [
-        ("11", datetime(2020, 1, 2, 8), 7.5, True),
+        ("11", datetime(2020, 1, 2, 14), 7.5, True),
         ("12", datetime(2020, 1, 2, 23, 59, 59), 4, False),
         ("21", datetime(2020, 1, 3, 23, 59, 59), None, False),
         ("22", DISCHARGE, None, False),
@@ -150,6 +153,90 @@ def test_measurements_billed_observations_and_notes(tmp_path):
         ("Two\nlines", DISCHARGE),
         ("Fine", datetime(2020, 1, 1, 23, 59, 59)),
     ]
+
+
+MEASURED = (
+    "person_id,{0}_concept_id,{0}_date,value_as_number,unit_concept_id,unit_source_value,value_as_concept_id,{1}\n"
+)
+
+
+def test_units_and_answers_are_never_pooled(tmp_path):
+    labs = [
+        "1,90,8840,MG/DL,,",
+        "1,95,0,mg/dl,4069590,95",
+        "1,5.0,8753,mg/dL,,",
+        "1,6,77,,,",
+        "2,,,,9191,",
+        "2,,0,,9189,x",
+    ]
+    labs += ["3,,,,0,Trace", "3,,,,,<0.5", "3,,,,," + "a long comment " * 5]
+    dated = "".join("2,{},2020-01-02,{}\n".format(*row.split(",", 1)) for row in labs)
+    records = load(
+        tmp_path,
+        measurement=MEASURED.format("measurement", "value_source_value") + dated,
+        observation=MEASURED.format("observation", "value_as_string") + "2,4,2020-01-02,,,,5,\n2,4,2020-01-02,,,,6,\n",
+        concept="concept_id,concept_name,vocabulary_id,concept_code\n4,Family history,SNOMED,44\n5,Gout,SNOMED,55\n",
+    )
+    assert set(records.readable().filter(pl.col("kind") != "diagnosis").select("code", "value").rows()) == {
+        *[("1", 90), ("1", 95), ("1 [mmol/l]", 5), ("1 [concept77]", 6)],
+        *[(code, None) for code in ("2=9191", "2=9189", "3=trace", "3", "44=5", "44=6")],
+        ("3", 0.5),
+    }
+    assert {"2: Positive", "Family history: Gout"} <= set(records.codes["name"])
+
+
+def test_visits_keep_their_types_sites_and_added_columns(tmp_path, demo):
+    visits = "visit_occurrence_id,person_id,visit_concept_id,visit_start_date,visit_end_date,care_site_id,Payer\n"
+    visits += (
+        "7,2,9201,2020-01-01,2020-01-01,1,A\n8,2,9202,2020-02-01,2020-02-09,2,\n9,2,9203,2020-03-01,2020-03-02,,\n"
+    )
+    visits += "10,2,9203,2020-04-01,2020-04-03,0,\n11,2,0,2020-05-01,2020-05-01,,\n"
+    records = load(
+        tmp_path,
+        visit_occurrence=visits,
+        care_site="care_site_id,care_site_name\n1,North\n",
+        person="person_id,gender_concept_id,year_of_birth,ethnicity_concept_id,person_source_value,smoker\n"
+        "2,8507,1960,38003563,MRN1,yes\n",
+    )
+    assert records.encounters["inpatient"].to_list() == [True, False, False, True, None]
+    assert records.encounter_columns.select("type", "site", "payer").rows()[:2] == [
+        ("Inpatient Visit", "North", "A"),
+        ("Outpatient Visit", "2", None),
+    ]
+    assert records.patient_columns.to_dicts() == [{"smoker": "yes", "ethnicity": "Hispanic or Latino"}]
+    assert 150 < demo.encounters["inpatient"].sum() <= 275
+
+
+@pytest.mark.parametrize(
+    ("after_last_record", "kept"), [(lambda _: 0, False), (lambda _: 30, False), (lambda person: 9 * person, True)]
+)
+def test_periods_that_end_at_the_last_record_are_dropped(tmp_path, after_last_record, kept):
+    lasts = {person: date(2020, 1, 1) + timedelta(days=40 * person) for person in range(10)}
+    records = load(
+        tmp_path,
+        person="person_id,gender_concept_id,year_of_birth\n" + "".join(f"{person},8507,1950\n" for person in lasts),
+        condition_occurrence=CONDITION + "".join(f"{person},,1,{day},0,x\n" for person, day in lasts.items()),
+        observation_period="person_id,observation_period_start_date,observation_period_end_date\n"
+        + "".join(f"{who},2019-01-01,{day + timedelta(after_last_record(who))}\n" for who, day in lasts.items()),
+    )
+    assert (records.periods is not None) == kept
+    assert [tally.rows for tally in records.tally if (tally.table, tally.action) == ("periods", "left out")] == [10] * (
+        not kept
+    )
+
+
+def test_sqlite_with_dates_as_seconds_since_1970(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "GiBleed.sqlite")) as database:
+        database.executescript(
+            """CREATE TABLE PERSON (PERSON_ID REAL, GENDER_CONCEPT_ID REAL, YEAR_OF_BIRTH REAL, BIRTH_DATETIME REAL);
+            INSERT INTO PERSON VALUES (6, 8532, 1963, -189475200);
+            CREATE TABLE CONDITION_ERA (PERSON_ID REAL, CONDITION_CONCEPT_ID REAL, CONDITION_ERA_START_DATE REAL);
+            INSERT INTO CONDITION_ERA VALUES (6, 1, 841449600), (6, 2, 0), (6, 3, 86400), (6, 4, 20044800)"""
+        )
+    records = Omop().load(str(path), CONTEXT)
+    assert records.patients.select("patient_id", "birth").row(0) == ("6", datetime(1963, 12, 31))
+    days = [date(1970, 1, 1), date(1970, 1, 2), date(1970, 8, 21), date(1996, 8, 31)]
+    assert records.events["time"].dt.date().to_list() == days
 
 
 def test_notes_are_not_opened_by_loading(tmp_path):
@@ -164,7 +251,7 @@ def test_notes_are_not_opened_by_loading(tmp_path):
         ({"person": None}, "no table 'person'"),
         ({"condition_occurrence": None}, "condition_era"),
         ({"condition_occurrence": "person_id,condition_start_date\n2,2020-01-01\n"}, "condition_concept_id"),
-        ({"condition_occurrence": CONDITION + "2,7,1,soon,0,x\n"}, "row 2.*not a date"),
+        ({"condition_occurrence": CONDITION + "2,7,1,soon,0,x\n"}, "row 2, column condition_start_date"),
     ],
 )
 def test_faults_are_named(tmp_path, tables, message):

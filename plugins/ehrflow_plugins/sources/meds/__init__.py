@@ -10,15 +10,24 @@ from attrs import evolve, frozen
 from ehrflow_core import TIME, Context, DataError, Location, Records, hookimpl, option
 from ehrflow_core.assemble import assemble
 from ehrflow_core.tables import Tallies
-from ehrflow_plugins.sources.calendars import are_shifted
+from ehrflow_plugins.sources.calendars import DRAW_TO_RESULT_HOURS, are_shifted
 from ehrflow_plugins.sources.meds import folder
-from ehrflow_plugins.sources.meds.codes import as_in_mimic
+from ehrflow_plugins.sources.meds.codes import as_in_mimic, interpret
 from ehrflow_plugins.sources.meds.export import ETL_NAME, write_meds
-from ehrflow_plugins.sources.meds.shards import Shards, read_notes
-from ehrflow_plugins.sources.meds.subjects import encounters_of, instants_of, patients_of
+from ehrflow_plugins.sources.meds.shards import Shards, is_event, read_notes
+from ehrflow_plugins.sources.meds.splits import read_splits, with_splits
+from ehrflow_plugins.sources.meds.subjects import (
+    encounters_of,
+    instants_of,
+    patients_of,
+    periods_of,
+    spans_of,
+    static_columns,
+)
+from ehrflow_plugins.sources.periods import without_derived_periods
+from ehrflow_plugins.sources.stays import with_inpatient, with_others
 
-# In MIMIC-IV, 19 results in 20 are stored within this many hours of the draw.
-_MIMIC_LAB_DELAY = 6.0
+_SUBJECT = {"subject_id": pl.Int64}
 
 
 @frozen(kw_only=True)
@@ -29,61 +38,78 @@ class Meds:
     diagnosis_prefixes: tuple[str, ...] = option((), "Codes that begin so are diagnoses, besides the usual ones.")
     lab_delay: float | None = option(
         None,
-        "Hours from a lab's time until it is known. By default 0, or 6 for MIMIC timed at the draw.",
+        "Hours from a lab's time until it is known. By default 0, or 6 for MIMIC and OMOP timed at the draw.",
         minimum=0,
         maximum=8760,
     )
 
     def load(self, location: Location, context: Context) -> Records:
         root, paths = _find_shards(location)
-        dataset = folder.read_dataset(root)
+        dataset, tallies = folder.read_dataset(root), Tallies()
         exported = dataset.get("etl_name") == ETL_NAME
-        descriptions = folder.read_descriptions(root)
-        rows = Shards(paths, descriptions, context, exported=exported, diagnosis_prefixes=self.diagnosis_prefixes)
-        facts = rows.facts()
+        rows = Shards(paths, context, exported=exported)
+        meanings = interpret(
+            rows.spellings,
+            folder.read_descriptions(root),
+            exported=exported,
+            diagnosis_prefixes=self.diagnosis_prefixes,
+        )
+        rows.undate((meanings["table"] == "person").fill_null(False) & meanings["role"].is_null())
+        facts, extras = rows.facts(meanings)
 
         subjects = rows.subjects()
-        identifiers = folder.read_if_there(root / folder.IDENTIFIERS, {"subject_id": pl.Int64, "patient_id": pl.String})
+        identifiers = folder.read_if_there(root / folder.IDENTIFIERS, {**_SUBJECT, "patient_id": pl.String})
         if identifiers is not None:
             subjects = pl.concat([subjects, identifiers.select("subject_id")]).unique()
         patients = patients_of(subjects, facts, exported=exported)
-        if (splits := folder.read_splits(root)) is not None:
-            patients = patients.join(splits, on="subject_id", how="left")
+        if (splits := read_splits(root, paths)) is not None:
+            patients = with_splits(patients, splits, tallies)
         split_names = set(() if splits is None else splits["split"].unique())
         labels = None if self.labels is None else folder.read_labels(self.labels, split_names)
-        periods = folder.read_if_there(root / folder.PERIODS, {"subject_id": pl.Int64, "start": TIME, "end": TIME})
+        stored = folder.read_if_there(root / folder.PERIODS, {**_SUBJECT, "start": TIME, "end": TIME})
+        periods = periods_of(facts) if stored is None else stored
 
-        encounters = encounters_of(facts)
-        if encounters is None and (exported or labels is not None):
-            # A label's prediction_time is inclusive: a day-long encounter would hide that day's codes.
-            encounters = pl.concat(
-                instants_of(shard.filter(rows.is_event(shard) & (not exported))) for shard in rows.shards
-            )
+        encounters = encounters_of(facts, extras)
+        if exported:
+            patients, encounters = _as_exported(root, patients, encounters)
+        else:
+            columns = static_columns(patients["subject_id"], rows.static_facts(meanings))
+            patients = with_others(patients, columns.with_columns(patients.select(pl.col("^split_name$"))))
+            encounters = None if encounters is None else _with_types(encounters, tallies)
+        kept = encounters["others"].struct.fields if encounters is not None and "others" in encounters.columns else []
+        tallies.unread("data", "columns", set(extras) - set(kept))
+        tallies.unread("files", "not MEDS", folder.other_files(root, paths))
+        if encounters is None:
+            encounters = _implied_encounters(rows, meanings, exported=exported, labelled=labels is not None)
+
         sampled = pl.concat(shard["time"].gather_every(101) for shard in rows.shards)
         shifted = are_shifted(str(dataset.get("dataset_name")), sampled)
+        from_omop = (meanings["table"] == "measurement").any()
         is_mimic = shifted and not exported
-        # meds_etl, unlike MIMIC's own conversion, dates a lab when it was stored.
-        timed_at_draw = is_mimic and not str(dataset.get("etl_name")).startswith("meds_etl")
-        delay = _MIMIC_LAB_DELAY * timed_at_draw if self.lab_delay is None else self.lab_delay
+        # meds_etl, unlike MIMIC's own conversion, dates MIMIC's labs when they were stored.
+        at_draw = from_omop or (is_mimic and not str(dataset.get("etl_name")).startswith("meds_etl"))
+        delay = timedelta(hours=DRAW_TO_RESULT_HOURS * at_draw if self.lab_delay is None else self.lab_delay)
+        exact = (is_mimic and not from_omop) or exported or labels is not None
 
-        meanings = as_in_mimic(rows.meanings) if is_mimic else rows.meanings
-        tallies = Tallies()
+        meanings = as_in_mimic(meanings) if is_mimic else meanings
         has_notes = dataset.get("has_notes") or (meanings["role"] == "note").any()
+        kind = pl.col("kind").fill_null("observation")
         records = assemble(
             patients=_by_patient(patients),
             encounters=encounters,
-            events=rows.release_events(timedelta(hours=delay), tallies, dated_observations=is_mimic),
-            spellings=meanings.select(pl.col("kind").fill_null("observation"), "system", "code"),
-            names=meanings.drop_nulls(["kind", "description"]).rename({"description": "name"}),
+            events=rows.release_events(meanings, delay, tallies, exact=exact, dated_observations=is_mimic),
+            spellings=meanings.select(kind, "system", "code", "unit", "answer", "answer_name"),
+            names=meanings.select("kind", "system", "code", "name").drop_nulls(),
             notes=partial(read_notes, paths) if has_notes else None,
             periods=None if periods is None else _by_patient(periods),
             labels=None if labels is None else _by_patient(labels),
             shared_calendar=bool(dataset.get("shared_calendar", not shifted)),
             synthetic=(root / "SYNTHETIC.txt").is_file(),
-            midnight_is_date=not (is_mimic or exported or labels is not None),
+            midnight_is_date=not exact,
             tally=tallies,
             context=context,
         )
+        records = records if exported else without_derived_periods(records)
         return records if identifiers is None else _renamed(records, identifiers)
 
     def export(self, records: Records, folder: Path, context: Context, *, overwrite: bool) -> None:
@@ -99,6 +125,40 @@ def _find_shards(location: Location) -> tuple[Path, list[Path]]:
     if not (paths := folder.parquet_files(root / "data")):
         raise DataError(f"{root} has no data/**/*.parquet. Set --data to the folder that holds data/ and metadata/.")
     return root, paths
+
+
+def _implied_encounters(rows: Shards, meanings: pl.DataFrame, *, exported: bool, labelled: bool) -> pl.DataFrame | None:
+    """For data with no admission codes."""
+    events = (shard.filter(is_event(meanings, shard) & (not exported)) for shard in rows.shards)
+    if not (exported or labelled) and any(
+        shard.get_column("encounter_id", default=pl.Series()).count() for shard in rows.shards
+    ):
+        return pl.concat(
+            (spans_of(shard) for shard in events if "encounter_id" in shard.columns), how="vertical_relaxed"
+        )
+    rows.shards = [shard.drop("encounter_id", strict=False) for shard in rows.shards]
+    # A label's prediction_time is inclusive: a day-long encounter would hide that day's codes.
+    return pl.concat(map(instants_of, events)) if exported or labelled else None
+
+
+def _with_types(encounters: pl.DataFrame, tallies: Tallies) -> pl.DataFrame:
+    columns = encounters["others"].struct.unnest()
+    return with_others(with_inpatient(encounters.drop("others").with_columns(columns["type"]), tallies), columns)
+
+
+def _as_exported(
+    root: Path, patients: pl.DataFrame, encounters: pl.DataFrame | None
+) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+    """With the columns that an export keeps among its metadata."""
+    if (columns := folder.read_if_there(root / folder.SUBJECT_COLUMNS, _SUBJECT, {"others": None})) is not None:
+        patients = patients.join(columns, on="subject_id", how="left")
+    if encounters is None:
+        return patients, None
+    encounters, keys = encounters.drop("others"), {**_SUBJECT, "encounter_id": pl.String}
+    columns = folder.read_if_there(root / folder.ENCOUNTER_COLUMNS, keys, {"inpatient": pl.Boolean, "others": None})
+    if columns is not None:
+        encounters = encounters.join(_by_patient(columns), on=["patient_id", "encounter_id"], how="left")
+    return patients, encounters
 
 
 def _by_patient(table: pl.DataFrame) -> pl.DataFrame:

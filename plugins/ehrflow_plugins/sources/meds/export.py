@@ -85,7 +85,19 @@ def _write_metadata(records: Records, subjects: pl.Series, root: Path) -> None:
     patients = records.patients.with_columns(subject_id=subjects)
     _write(patients.select("subject_id", "patient_id"), root / folder.IDENTIFIERS)
     _write(patients.select("subject_id", "split").drop_nulls(), root / folder.SPLITS)
+    if records.patient_columns.width:
+        _write(patients.select("subject_id", others=records.patient_columns.to_struct()), root / folder.SUBJECT_COLUMNS)
+    encounters = _by_subject(records.encounters.select("patient", "encounter_id", "inpatient"), subjects)
+    if records.encounter_columns.width:
+        encounters = encounters.with_columns(others=records.encounter_columns.to_struct())
+    _write(encounters, root / folder.ENCOUNTER_COLUMNS)
     described = pl.DataFrame({"code": codes.spell(records.codes), "description": records.codes["name"]})
+    if records.qualifiers is not None:
+        # Its ending stays on a code, so that other tools do not pool units or answers either.
+        plain = records.plain_codes().select(plain_code="code", plain_name="name")
+        described = described.hstack(plain).hstack(
+            records.qualifiers.select("answer", "answer_name", stated_unit=pl.col("unit").replace("no unit", None))
+        )
     others = pl.concat([_facts(records)["code"].unique().sort(), pl.Series([codes.NOTE])]).to_frame()
     every = pl.concat([described, others], how="diagonal")
     _write(every.with_columns(parent_codes=pl.lit([], pl.List(pl.String))), root / folder.CODES)

@@ -17,12 +17,18 @@ SPLITS = "metadata/subject_splits.parquet"
 # What an export adds, so that nothing is lost.
 IDENTIFIERS = "metadata/subject_identifiers.parquet"
 PERIODS = "metadata/observation_periods.parquet"
+SUBJECT_COLUMNS = "metadata/subject_columns.parquet"
+ENCOUNTER_COLUMNS = "metadata/encounter_columns.parquet"
+# Columns of CODES that take a code apart again, if it ends in a unit or an answer.
+QUALIFIERS = ("plain_code", "plain_name", "stated_unit", "answer", "answer_name")
+_METADATA = (DATASET, CODES, IDENTIFIERS, PERIODS, SUBJECT_COLUMNS, ENCOUNTER_COLUMNS)
 
 # Other names of a column. The earliest releases of 0.3 said patient_id.
 _ALIASES = {
     "subject_id": ("patient_id",),
     "encounter_id": ("hadm_id", "visit_id", "visit_occurrence_id"),
-    "table": ("omop_table",),
+    "table": ("omop_table", "table_name"),
+    "unit": ("units", "valueuom"),
 }
 _SHARD_FOLDER = re.compile(
     r"train|tuning|held_out|test|val(id(ation)?)?|data|labels|(shard|part|split)?[_=-]?\d+|shard.*"
@@ -31,8 +37,12 @@ Types = Mapping[str, Any]
 
 
 def parquet_files(folder: Path) -> list[Path]:
-    """Those at any depth, less the hidden ones that tools leave behind."""
-    paths = sorted(path for path in folder.rglob("*.parquet") if path.is_file())
+    return _visible(folder, "*.parquet")
+
+
+def _visible(folder: Path, pattern: str) -> list[Path]:
+    """The files at any depth, less the hidden ones that tools leave behind."""
+    paths = sorted(path for path in folder.rglob(pattern) if path.is_file())
     return [path for path in paths if not any(part.startswith((".", "__")) for part in path.relative_to(folder).parts)]
 
 
@@ -60,6 +70,20 @@ def scan(path: Path, required: Types, optional: Types) -> pl.LazyFrame:
     return rows.select(columns)
 
 
+def other_columns(path: Path, known: Collection[str]) -> dict[str, bool]:
+    """The names of the rest, and whether each can be kept as text."""
+    schema = {name.lower(): dtype for name, dtype in pl.read_parquet_schema(path).items()}
+    taken = {next((alias for alias in (name, *_ALIASES.get(name, ())) if alias in schema), None) for name in known}
+    return {name: not dtype.is_nested() and dtype != pl.Binary for name, dtype in schema.items() if name not in taken}
+
+
+def other_files(root: Path, read: Collection[Path]) -> list[str]:
+    """Those among the data and metadata that are not read."""
+    known = {*read, splits_file(root), *(root / name for name in _METADATA)}
+    files = (path for name in ("data", "metadata") for path in _visible(root / name, "*"))
+    return [path.relative_to(root).as_posix() for path in files if path not in known]
+
+
 def _typed(column: pl.Expr, given: pl.DataType, wanted: Any) -> pl.Expr:
     if wanted == TIME and given.is_numeric():
         raise ValueError(f"{column.meta.output_name()} holds numbers, not timestamps")
@@ -76,8 +100,8 @@ def read(path: Path, required: Types, optional: Types) -> pl.DataFrame:
         return scan(path, required, optional).collect()
 
 
-def read_if_there(path: Path, columns: Types) -> pl.DataFrame | None:
-    return read(path, columns, {}) if path.is_file() else None
+def read_if_there(path: Path, required: Types, optional: Types | None = None) -> pl.DataFrame | None:
+    return read(path, required, optional or {}) if path.is_file() else None
 
 
 def read_dataset(folder: Path) -> dict[str, Any]:
@@ -87,19 +111,26 @@ def read_dataset(folder: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()) or {})
 
 
-def read_splits(folder: Path) -> pl.DataFrame | None:
-    path = next(folder.glob("metadata/*_splits.parquet"), folder / SPLITS)
-    return read_if_there(path, {"subject_id": pl.Int64, "split": pl.String})
+def splits_file(folder: Path) -> Path:
+    return (
+        folder / SPLITS
+        if (folder / SPLITS).is_file()
+        else next(folder.glob("metadata/*_splits.parquet"), folder / SPLITS)
+    )
 
 
 def read_descriptions(folder: Path) -> pl.DataFrame:
-    """text, description, and a `parent` in ICD if the code has one."""
-    table = pl.DataFrame(schema={"code": pl.String, "description": pl.String, "parent_codes": pl.List(pl.String)})
+    """text, description, a `parent` in ICD if the code has one, and an export's QUALIFIERS."""
+    columns: Types = {
+        "description": pl.String,
+        "parent_codes": pl.List(pl.String),
+        **dict.fromkeys(QUALIFIERS, pl.String),
+    }
+    table = pl.DataFrame(schema={"code": pl.String, **columns})
     if (folder / CODES).is_file():
-        given = read(folder / CODES, {"code": pl.String}, table.drop("code").schema)
-        table = pl.concat([table, given], how="diagonal")
+        table = pl.concat([table, read(folder / CODES, {"code": pl.String}, columns)], how="diagonal")
     parent = pl.col("parent_codes").list.filter(pl.element().str.starts_with("ICD")).list.first()
-    table = table.select(text="code", description=pl.col("description").replace("", None), parent=parent)
+    table = table.select(*QUALIFIERS, text="code", description=pl.col("description").replace("", None), parent=parent)
     return table.group_by("text").min()
 
 

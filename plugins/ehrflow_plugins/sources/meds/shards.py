@@ -6,104 +6,147 @@ from pathlib import Path
 
 import polars as pl
 
-from ehrflow_core import TIME, Bools, Context
-from ehrflow_core.assemble import end_of_day
+from ehrflow_core import TIME, Bools, Context, end_of_day
 from ehrflow_core.tables import Tallies
+from ehrflow_plugins.sources.calendars import resulted
 from ehrflow_plugins.sources.meds import folder
-from ehrflow_plugins.sources.meds.codes import NOTE_CODES, interpret
+from ehrflow_plugins.sources.meds.codes import LEFT_OUT, is_note
+from ehrflow_plugins.sources.results import LONGEST_ANSWER
 
-_REQUIRED = {"subject_id": pl.Int64, "time": TIME}
+_REQUIRED = {"subject_id": pl.Int64, "time": TIME, "code": None}
 _OPTIONAL = {"numeric_value": pl.Float32, "encounter_id": None, "occurred_at": TIME, "abnormal": pl.Boolean}
+_OF_SPELLINGS = dict.fromkeys(["table", "unit", "text_value"], pl.String)
 _OF_FACTS = {"end": TIME, "race": pl.String}
+_SEPARATOR = "\x1f"
 _NOTES_AT_ONCE = 20_000
 
 
 class Shards:
-    """`meanings` has a row for each distinct code, and each shard's `code` is a row of it."""
+    """Each shard's `code` is a row of `spellings`: a code's `text`, with a table, a unit and a text_value."""
 
-    def __init__(
-        self,
-        paths: Sequence[Path],
-        descriptions: pl.DataFrame,
-        context: Context,
-        *,
-        exported: bool,
-        diagnosis_prefixes: tuple[str, ...],
-    ) -> None:
+    def __init__(self, paths: Sequence[Path], context: Context, *, exported: bool) -> None:
+        self._paths, self.shards = paths, []
         categories = pl.Categories.random()
-        required = {**_REQUIRED, "code": pl.Categorical(categories)}
-        self.shards: list[pl.DataFrame] = []
-        tables = [pl.DataFrame(schema={"text": pl.String, "table": pl.String})]
         with context.progress.task("Reading MEDS", len(paths)) as advance:
             for path in paths:
-                shard = folder.read(path, required, {**_OPTIONAL, **_OF_FACTS, "table": pl.Categorical})
-                if "table" in shard.columns:
-                    tables.append(shard.select(text="code", table="table").unique().cast(pl.String))
-                self.shards.append(shard.drop("table", strict=False))
+                with folder.reading(path):
+                    rows = folder.scan(path, _REQUIRED, _OPTIONAL if exported else _OPTIONAL | _OF_SPELLINGS)
+                    code = _spelling(rows.collect_schema()).cast(pl.Categorical(categories))
+                    self.shards.append(rows.with_columns(code=code).drop(_OF_SPELLINGS, strict=False).collect())
                 advance(1)
         # The empty code last, for rows that have none.
-        known = pl.concat([categories.to_series().fill_null(""), pl.Series([""])]).to_frame("text")
-        for table in (descriptions, pl.concat(tables).group_by("text").min()):
-            known = known.join(table, on="text", how="left", maintain_order="left")
-        self.meanings = interpret(known, exported=exported, diagnosis_prefixes=diagnosis_prefixes)
+        spelt = pl.concat([categories.to_series().fill_null(""), pl.Series([""])])
+        parts = spelt.str.splitn(_SEPARATOR, 4).struct.rename_fields(["text", *_OF_SPELLINGS]).struct.unnest()
+        self.spellings = parts.with_columns(pl.col(*_OF_SPELLINGS).replace("", None))
         self.shards = [
-            shard.with_columns(pl.col("code").to_physical().fill_null(len(known) - 1)) for shard in self.shards
+            shard.with_columns(pl.col("code").to_physical().fill_null(len(spelt) - 1)) for shard in self.shards
         ]
 
     def subjects(self) -> pl.DataFrame:
         runs = [shard["subject_id"].rle().struct.field("value") for shard in self.shards]
         return pl.concat(runs).drop_nulls().unique().to_frame("subject_id")
 
-    def facts(self) -> pl.DataFrame:
-        """The rows about patients and stays, with their code's text and role."""
-        has_role = (self.meanings["role"].fill_null("note") != "note").to_numpy()
-        rows = pl.concat(
-            (shard.filter(has_role[shard["code"].to_numpy()]) for shard in self.shards), how="diagonal_relaxed"
-        )
-        return rows.with_columns(self.meanings.select("text", "role")[rows["code"]])
+    def facts(self, meanings: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+        """The rows about patients and stays, with their meaning and their extra columns; and those columns' names."""
+        roles = meanings["role"]
+        has_role = (roles.is_not_null() & ~roles.is_in(["note", *LEFT_OUT])).to_numpy()
+        found, extras = [], dict[str, None]()
+        for path, shard in zip(self._paths, self.shards, strict=True):
+            chosen = pl.Series(has_role.take(shard["code"].to_numpy())).arg_true()
+            rows = shard[chosen]
+            with folder.reading(path):
+                others = folder.other_columns(path, [*_REQUIRED, *_OPTIONAL, *_OF_SPELLINGS, *_OF_FACTS])
+                extras |= dict.fromkeys(others)
+                rest = folder.scan(path, {}, _OF_FACTS | {name: pl.String for name, flat in others.items() if flat})
+                if rest.collect_schema():
+                    wanted = pl.col("\0row").is_in(chosen.implode())
+                    rows = rows.hstack(rest.with_row_index("\0row").filter(wanted).drop("\0row").collect())
+            found.append(rows)
+        rows = pl.concat(found, how="diagonal_relaxed")
+        meant = meanings.select(pl.col("text", "role", "type").name.prefix("code_"))[rows["code"]]
+        return rows.with_columns(meant), list(extras)
 
-    def is_event(self, shard: pl.DataFrame) -> Bools:
-        meant = self.meanings["role"].is_null() | self.meanings["kind"].is_not_null()
-        return meant.to_numpy().take(shard["code"].to_numpy())
+    def static_facts(self, meanings: pl.DataFrame) -> pl.DataFrame:
+        """subject_id, text and value of the rows that have no time and no role."""
+        rows = pl.concat((shard.filter(pl.col("time").is_null()) for shard in self.shards), how="diagonal_relaxed")
+        number = pl.col("numeric_value") if "numeric_value" in rows.columns else pl.lit(None)
+        rows = rows.with_columns(meanings.select("text", "role", "text_value")[rows["code"]])
+        rows = rows.filter(pl.col("role").is_null())
+        return rows.select("subject_id", "text", value=pl.coalesce("text_value", number.cast(pl.String)))
+
+    def undate(self, static: pl.Series) -> None:
+        """Some ETLs date what is always true of a patient at their birth, which is no visit."""
+        if static.any():
+            time = pl.when(~pl.lit(static).gather("code")).then("time")
+            self.shards = [shard.with_columns(time) for shard in self.shards]
 
     def release_events(
-        self, lab_delay: timedelta, tallies: Tallies, *, dated_observations: bool
+        self, meanings: pl.DataFrame, lab_delay: timedelta, tallies: Tallies, *, exact: bool, dated_observations: bool
     ) -> Iterator[pl.DataFrame]:
         """Batches for `assemble`. Each shard is dropped once it is handed on.
 
-        With `dated_observations`, an observation at midnight has only a date, though other times are exact.
+        Unless times are `exact`, midnight is a bare date. With `dated_observations` it is one for observations.
         """
-        kinds = self.meanings["kind"].set(self.meanings["role"].is_not_null(), None).fill_null("")
-        delayed = (kinds == "lab").to_numpy() & bool(lab_delay)
-        dated = (kinds == "observation").to_numpy() & dated_observations
-        time = pl.col("time")
-        reason = f"known {lab_delay.total_seconds() / 3600:g} hours after it was drawn (--meds.lab-delay)"
+        kinds = meanings["kind"].set(meanings["role"].is_not_null(), None).fill_null("")
+        delayed = (kinds == "lab") & bool(lab_delay)
+        dated = (kinds == "observation") & dated_observations
+        reasons = meanings["role"].replace_strict(LEFT_OUT, default=None, return_dtype=pl.String)
+        time, code = pl.col("time"), pl.col("code")
+        delay = f"known {lab_delay.total_seconds() / 3600:g} hours after it was drawn (--meds.lab-delay)"
         while self.shards:
             shard = self.shards.pop()
-            shard = shard.drop(_OF_FACTS, strict=False).filter(self.is_event(shard))
+            if reasons.count():
+                for reason, count in reasons.gather(shard["code"]).drop_nulls().value_counts().iter_rows():
+                    tallies.add("data", "left out", reason, count)
+            shard = shard.filter(is_event(meanings, shard))
             if static := shard["time"].null_count():
                 tallies.add("data", "adjusted", "static fact: dated at the patient's first event", static)
                 shard = shard.with_columns(time.fill_null(time.min().over("subject_id")))
-            batch = _renamed(shard)
+            batch = _with_values(_renamed(shard), meanings)
             if delayed.any() or dated.any():
-                late, bare = (pl.Series(flags[batch["code"].to_numpy()]) for flags in (delayed, dated))
-                held = pl.when(late).then(time + lab_delay).when(bare, time.dt.time() == pl.time(0))
-                stated = batch.get_column("known_at", default=None)
-                batch = batch.with_columns(known_at=pl.max_horizontal(held.then(end_of_day(time)), stated))
-                tallies.add("labs", "adjusted", reason, int(late.sum()))
+                late, bare = (pl.lit(flags).gather(code) for flags in (delayed, dated))
+                result = time + lab_delay if exact else resulted(time, lab_delay)
+                held = pl.when(late).then(result).when(bare, time.dt.time() == pl.time(0)).then(end_of_day(time))
+                batch = batch.with_columns(known_at=pl.max_horizontal(held, batch.get_column("known_at", default=None)))
+                tallies.count(batch, late, "labs", "adjusted", delay)
             yield batch
 
 
+def is_event(meanings: pl.DataFrame, shard: pl.DataFrame) -> Bools:
+    meant = meanings["role"].is_null() | meanings["kind"].is_not_null()
+    return meant.to_numpy().take(shard["code"].to_numpy())
+
+
 def read_notes(paths: Sequence[Path]) -> Iterator[pl.DataFrame]:
-    optional = {"text_value": pl.String, "encounter_id": None, "occurred_at": TIME}
+    optional = {"text_value": pl.String, "table": pl.String, "encounter_id": None, "occurred_at": TIME}
     for path in paths:
         with folder.reading(path):
             rows = folder.scan(path, {**_REQUIRED, "code": pl.String}, optional)
-            if "text_value" in rows.collect_schema():
-                for batch in rows.filter(pl.col("code").str.contains(NOTE_CODES)).collect_batches(
-                    chunk_size=_NOTES_AT_ONCE
-                ):
-                    yield _renamed(batch).with_columns(summary=pl.col("code").str.contains("(?i)discharge"))
+            if "text_value" in (columns := rows.collect_schema()):
+                table = pl.col("table") if "table" in columns else pl.lit(None, pl.String)
+                for batch in rows.filter(is_note(pl.col("code"), table)).collect_batches(chunk_size=_NOTES_AT_ONCE):
+                    # LOINC 18842-5 is a discharge summary.
+                    yield _renamed(batch).with_columns(summary=pl.col("code").str.contains("(?i)discharge|18842-5"))
+
+
+def _spelling(columns: pl.Schema) -> pl.Expr:
+    """All that a row says but its number, as one text, so that each distinct one is interpreted once."""
+    code = pl.col("code").cast(pl.String)
+    if columns.keys().isdisjoint(_OF_SPELLINGS):
+        return code
+    table, unit, text = (pl.col(name) if name in columns else pl.lit(None, pl.String) for name in _OF_SPELLINGS)
+    unnumbered = pl.col("numeric_value").is_null() if "numeric_value" in columns else True
+    text = pl.when(unnumbered, text.str.len_chars() <= LONGEST_ANSWER).then(text)
+    return pl.concat_str(*(part.fill_null("") for part in (code, table, unit, text)), separator=_SEPARATOR)
+
+
+def _with_values(batch: pl.DataFrame, meanings: pl.DataFrame) -> pl.DataFrame:
+    value = pl.col("value") if "value" in batch.columns else pl.lit(None, pl.Float32)
+    if meanings["number"].count():
+        value = pl.coalesce(value, pl.lit(meanings["number"].cast(pl.Float32)).gather("code"))
+    if meanings["is_era"].any():  # Its number is a count of the records still to come.
+        value = pl.when(~pl.lit(meanings["is_era"]).gather("code")).then(value)
+    return batch.with_columns(value=value)
 
 
 def _renamed(rows: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """The clinical tables. They are read before the vocabulary, so that only its concepts in use need be kept."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 import polars as pl
 from attrs import frozen
@@ -8,15 +9,25 @@ from attrs import frozen
 from ehrflow_core import TIME, DataError
 from ehrflow_core.assemble import end_of_day
 from ehrflow_core.tables import Column, Integer, Measurement, Reading, Table, Tables, Text
+from ehrflow_plugins.sources.calendars import resulted
 from ehrflow_plugins.sources.omop.people import dated, moment
+from ehrflow_plugins.sources.results import answer_in, number_in
 
 SPELLINGS = pl.Schema(
-    {"kind": pl.String, "key": pl.UInt64, "concept": pl.Int64, "source_concept": pl.Int64, "source_value": pl.String}
+    {
+        "kind": pl.String,
+        "key": pl.UInt64,
+        **dict.fromkeys(["concept", "source_concept", "unit_concept", "answer_concept"], pl.Int64),
+        **dict.fromkeys(["source_value", "unit", "answer"], pl.String),
+    }
 )
 # Type concepts of claims, bills and discharge records. An ETL files such codes under any domain, at the visit's start.
 _BILLED_TYPES = {32810, 32811, 32812, 32821, 32823, 32824, *range(32844, 32847), *range(32852, 32856)}
 _BILLED_TYPES |= {*range(32859, 32862), *range(32871, 32874), *range(38000183, 38000245)}
+_VISIT = ["patient_id", "encounter_id"]
 _HIGH_LOW_OR_ABNORMAL = [4328749, 4267416, 4135493, 45876384, 45881666, 45878745]
+_FLAGS = [*_HIGH_LOW_OR_ABNORMAL, 4069590, 45884153, 4124457]  # and normal
+_QUALIFIERS = ("unit_concept", "unit", "answer_concept", "answer")
 
 
 @frozen
@@ -54,15 +65,14 @@ class _Untrimmed(Text):
 class Events:
     """Rows whose `key` stands for one of the `spellings`: the distinct ways in which they state a code."""
 
-    def __init__(self, tables: Tables, encounters: pl.DataFrame | None) -> None:
-        self._encounters = encounters
+    def __init__(self, tables: Tables, visits: pl.DataFrame | None, lab_delay: timedelta) -> None:
+        self._ends = None if visits is None else visits.select(*_VISIT, "end")
+        self._lab_delay = lab_delay
         self._batches: list[tuple[str, pl.DataFrame]] = []
         spellings = [SPELLINGS.to_frame()]
-        if not any(tables.find(domain.table) for domain in _DOMAINS[0]):
-            raise DataError(
-                f"{tables.label} has neither condition_occurrence nor condition_era, so it holds no diagnoses. "
-                "Add one of them, or check --data and --source."
-            )
+        names = [domain.table for alternatives in _DOMAINS for domain in alternatives]
+        if not tables.exists(*names):
+            raise DataError(f"{tables.label} has none of {', '.join(names)}. Add one, or check --data and --source.")
         for alternatives in _DOMAINS:
             for domain in alternatives:
                 if (table := tables.find(domain.table)) and (found := [*self._read(table, domain)]):
@@ -91,18 +101,32 @@ class Events:
                 key = by_source
             elif batch.select((concept == 0).any()).item():
                 key = pl.when(concept == 0).then(by_source).otherwise(key)
+            if domain.numeric:
+                batch = _with_results(batch)
+                if qualifiers := [name for name in _QUALIFIERS if batch[name].count()]:
+                    key = pl.struct(key.alias("key"), *qualifiers).hash()
             batch = batch.with_columns(moment("time"), key=key)
-            kept = batch.select("patient_id", "encounter_id", "time", "key", *_results(domain))
-            self._batches.append((domain.kind, self._hold_billed(kept, batch["type"]) if "type" in batch else kept))
-            firsts = batch[batch["key"].arg_unique()]
-            yield firsts.with_columns(kind=pl.lit(domain.kind)).select(SPELLINGS.names())
+            kept = batch.select(*_VISIT, "time", "key", *_results(domain))
+            if "type" in batch:
+                kept = self._hold_billed(kept, batch["type"])
+            self._batches.append((domain.kind, self._delay(kept, table) if domain.kind == "lab" else kept))
+            firsts = batch[batch["key"].arg_unique()].with_columns(kind=pl.lit(domain.kind))
+            yield pl.concat([SPELLINGS.to_frame(), firsts], how="diagonal").select(SPELLINGS.names())
+
+    def _delay(self, labs: pl.DataFrame, table: Table) -> pl.DataFrame:
+        """The CDM dates a measurement at its draw, and has no place for the time of its result."""
+        if not self._lab_delay:
+            return labs
+        reason = f"known {self._lab_delay.total_seconds() / 3600:g} hours after it was drawn (--omop.lab-delay)"
+        table.tallies.add("labs", "adjusted", reason, len(labs))
+        stated = [pl.col("known_at")] if "known_at" in labs.columns else []
+        return labs.with_columns(known_at=pl.max_horizontal(resulted(pl.col("time"), self._lab_delay), *stated))
 
     def _hold_billed(self, batch: pl.DataFrame, types: pl.Series) -> pl.DataFrame:
         billed_types = list(_BILLED_TYPES.intersection(types.unique()))
-        if self._encounters is None or not billed_types:
+        if self._ends is None or not billed_types:
             return batch
-        keys = ["patient_id", "encounter_id"]
-        ends = batch.join(self._encounters.group_by(keys).max(), on=keys, how="left", maintain_order="left")["end"]
+        ends = batch.join(self._ends.group_by(_VISIT).max(), on=_VISIT, how="left", maintain_order="left")["end"]
         end = pl.max_horizontal(ends, "time")
         reached = pl.when(end.dt.time() == pl.time(0)).then(end_of_day(end)).otherwise(end)
         return batch.with_columns(known_at=pl.when(types.is_in(billed_types)).then(reached))
@@ -120,11 +144,35 @@ def _columns(domain: _Domain) -> dict[str, Column]:
     if domain.kind not in ("diagnosis", "procedure"):  # `assemble` holds those back, whatever their type.
         columns["type"] = Integer(f"{domain.prefix}_type_concept_id", optional=True)
     if domain.numeric:
-        columns["value"] = Measurement("value_as_number", optional=True)
+        columns |= {
+            "value": Measurement("value_as_number", optional=True),
+            "unit_concept": Integer("unit_concept_id", optional=True),
+            "unit": _Untrimmed("unit_source_value", optional=True),
+            "coded": Integer("value_as_concept_id", optional=True),
+            "worded": _Untrimmed("value_as_string", optional=True),
+            "source_worded": _Untrimmed("value_source_value", optional=True),
+        }
     if domain.kind == "lab":
-        columns["answer"] = Integer("value_as_concept_id", optional=True)
         columns |= {bound: Measurement(f"range_{bound}", optional=True) for bound in ("low", "high")}
     return columns
+
+
+def _with_results(batch: pl.DataFrame) -> pl.DataFrame:
+    """Add each row's unit and answer. "High" beside a number is only its flag."""
+    value, coded, unit = pl.col("value"), pl.col("coded").replace(0, None), pl.col("unit_concept").replace(0, None)
+    text = pl.when(value.is_null(), coded.is_null()).then(pl.coalesce("worded", "source_worded"))
+    answer = pl.lit(None, pl.String)
+    if batch["worded"].count() or batch["source_worded"].count():
+        batch = batch.with_columns(worded=text)
+        value, answer = value.fill_null(number_in(pl.col("worded"))), answer_in(pl.col("worded"))
+    # The concept comes first, since an ETL may have converted the number to it.
+    return batch.with_columns(
+        value,
+        unit_concept=unit,
+        unit=pl.when(unit.is_null()).then("unit"),
+        answer_concept=pl.when(value.is_null() | ~coded.is_in(_FLAGS)).then(coded),
+        answer=answer,
+    )
 
 
 def _results(domain: _Domain) -> Iterator[pl.Expr]:
@@ -133,4 +181,4 @@ def _results(domain: _Domain) -> Iterator[pl.Expr]:
         yield value.cast(pl.Float32)
     if domain.kind == "lab":
         outside = (value < pl.col("low")) | (value > pl.col("high"))
-        yield (outside | pl.col("answer").is_in(_HIGH_LOW_OR_ABNORMAL)).alias("abnormal")
+        yield (outside | pl.col("coded").is_in(_HIGH_LOW_OR_ABNORMAL)).alias("abnormal")
