@@ -91,7 +91,7 @@ def test_a_fitted_model_no_longer_needs_the_lexicon_file(tmp_path):
     (path := tmp_path / "terms.csv").write_text("concept,term\nA,alpha\nB,beta\n")
     plugin = Topics(lexicon=path)
     fitted = plugin.fit(
-        cut(timelines_of([(p, 0, ("alpha", "beta")[p % 2]) for p in range(8)], plugin), range(8)), Context()
+        cut(timelines_of([(p, 0, ("alpha", "beta")[p % 2]) for p in range(10)], plugin), range(10)), Context()
     )
     path.unlink()
     features = fitted.transform(cut(timelines_of([(0, 0, "Beta")], fitted), [0]))

@@ -45,7 +45,7 @@ class Topics:
         (), "Numbers of topics to try in place of count; the one with the lowest held-out perplexity is used."
     )
     lexicon: Path | None = option(None, "Terms to tag: a concept,term table, OBO or MRCONSO. By default, built in.")
-    min_patients: int = option(2, "Leave out tags that fewer training patients have.", minimum=1)
+    min_patients: int = option(5, "Leave out tags that fewer training patients have.", minimum=1)
     repeat_similarity: float = option(
         0.8,
         "Leave out a note that shares this much of its wording with the one before. Above 1, all are kept.",
