@@ -2,7 +2,11 @@
 
 from ehrflow_core.metrics.by_patient import rank_by_patient
 from ehrflow_core.metrics.calibration import Calibration, calibrate
+from ehrflow_core.metrics.decisions import SHARES_FLAGGED, Decision, decisions, net_benefit
 from ehrflow_core.metrics.evaluation import SUBGROUP_PATIENTS, SUBGROUP_POSITIVES, score_study, subgroups_of
+from ehrflow_core.metrics.held_out import HeldOut
+from ehrflow_core.metrics.incidence import cumulative_incidence
+from ehrflow_core.metrics.intervals import Share
 from ehrflow_core.metrics.ranking import (
     Bootstrap,
     CrossValidated,
@@ -13,21 +17,46 @@ from ehrflow_core.metrics.ranking import (
     measure_all,
     rankings,
 )
+from ehrflow_core.metrics.trust import (
+    RiskGroup,
+    Trust,
+    joined,
+    pooled_bands,
+    pooled_trust,
+    risk_bands,
+    risk_group,
+    trust,
+)
 
 __all__ = [
+    "SHARES_FLAGGED",
     "SUBGROUP_PATIENTS",
     "SUBGROUP_POSITIVES",
     "Bootstrap",
     "Calibration",
     "CrossValidated",
+    "Decision",
+    "HeldOut",
+    "RiskGroup",
+    "Share",
+    "Trust",
     "calibrate",
+    "cumulative_incidence",
+    "decisions",
     "defined",
     "interval",
+    "joined",
     "mean_auc",
     "mean_defined",
     "measure_all",
+    "net_benefit",
+    "pooled_bands",
+    "pooled_trust",
     "rank_by_patient",
     "rankings",
+    "risk_bands",
+    "risk_group",
     "score_study",
     "subgroups_of",
+    "trust",
 ]
