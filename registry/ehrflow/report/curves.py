@@ -1,119 +1,122 @@
-"""ROC, precision-recall, calibration and net benefit.
+"""ROC, precision-recall, net benefit, calibration and incidence, in steps that give no small count away.
 
-Cases are only ever ranked within a disease. Pooling diseases would credit a model for knowing which are common.
+Cases are only ever ranked within an outcome. Pooling outcomes would credit a model for knowing which are common.
 """
 
 from collections.abc import Sequence
-from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from attrs import frozen
 
 from ehrflow.report.privacy import safe_steps
 from ehrflow_core import Bools, Floats, Ints
+from ehrflow_core.metrics import (
+    SHARES_FLAGGED,
+    HeldOut,
+    RiskGroup,
+    cumulative_incidence,
+    joined,
+    net_benefit,
+    risk_group,
+)
 
 _FALSE_ALARMS = np.concatenate([[0, 0.005, 0.01], np.linspace(0.02, 0.2, 10), np.linspace(0.25, 1, 16)])
 _RECALLS = np.linspace(0.025, 1, 40)
-_TENTHS = np.linspace(0.9, 0, 10)
+_SHARES_BY_RISK = (0.0002, 0.0005, 0.001, 0.002, 0.005, *SHARES_FLAGGED, 0.3, 0.4, 0.5, 0.6, 0.8, 1)
+_EVENTS_EXPECTED_A_POINT = 10
 
 
 @frozen(eq=False)
 class Points:
     x: Floats
     y: Floats
+    intervals: Floats | None = None  # (points, 2), for y
+
+    @classmethod
+    def between(cls, start: tuple[float, float], end: tuple[float, float]) -> "Points":
+        return cls(*np.array([start, end], dtype=float).T)
 
 
 @frozen(eq=False)
-class Counted:
-    """What the curves need of one disease's risks: how many cases are flagged, rightly and wrongly, at each grid."""
+class Exact:
+    """One outcome's curve at every point of a grid, which is not yet safe to show."""
 
-    positives: int
-    negatives: int
-    found: Floats  # positives above each of _FALSE_ALARMS
-    recalled: Floats  # (2, _RECALLS): positives and negatives flagged on reaching that recall
-    tenths: Floats  # (3, _TENTHS): positives, negatives and summed risk, from the highest tenth down
-    flagged: Ints  # (2, thresholds): positives and negatives at or above each
-
-    @classmethod
-    def of(cls, risks: Floats, labels: Bools, thresholds: Floats, folds: Ints | None = None) -> "Counted":
-        ill, everyone = np.sort(risks[labels]), np.sort(risks)
-        positives, negatives = len(ill), len(risks) - len(ill)
-        above = partial(_above, ill, everyone)
-        # Like the AUC, the ROC curve ranks cases within their fold.
-        parts = [slice(None)] if folds is None else [folds == fold for fold in np.unique(folds)]
-        found = np.sum([_found(risks[part], labels[part]) for part in parts], axis=0)
-        tenths = above(everyone[(_TENTHS * len(everyone)).astype(int)])
-        expected = np.cumsum(everyone[::-1], dtype=np.float64)[tenths.sum(axis=0) - 1]
-        recalled = above(ill[positives - np.ceil(_RECALLS * positives - 1e-9).astype(int)])
-        return cls(
-            positives, negatives, found, recalled.astype(float), np.vstack([tenths, expected]), above(thresholds)
-        )
+    x: Floats
+    y: Floats
+    passed: Floats | Ints  # (kinds, points + 1): the cases of each kind that each point has passed, then all of them
 
 
-def _above(ill: Floats, everyone: Floats, levels: Floats, *, ties: bool = True) -> Ints:
-    hits, flagged = (len(s) - np.searchsorted(s, levels, "left" if ties else "right") for s in (ill, everyone))
-    return np.stack([hits, flagged - hits])
+def mean(curves: Sequence[Exact]) -> Points:
+    kept = safe_steps(*np.sum([curve.passed for curve in curves], axis=0))
+    kept = kept[kept < len(curves[0].x)]
+    return Points(curves[0].x[kept], np.mean([curve.y for curve in curves], axis=0)[kept])
 
 
-def _found(risks: Floats, labels: Bools) -> Floats:
-    ill, everyone = np.sort(risks[labels]), np.sort(risks)
-    if not (negatives := len(risks) - len(ill)):
-        return np.asarray(_FALSE_ALARMS * len(ill))
-    # The corners of the exact ROC curve: before and after the cases tied with each positive.
-    corners = [_above(ill, everyone, np.unique(ill)[::-1], ties=ties) for ties in (False, True)]
-    hits, misses = np.stack(corners, axis=2).reshape(2, -1)
-    return np.asarray(np.interp(_FALSE_ALARMS * negatives, [0, *misses, negatives], [0, *hits, len(ill)]))
+def _running(cases: HeldOut, weights: Floats | Bools) -> Floats:
+    """(2, cases + 1): the sums over positives and over negatives, on flagging each number of cases."""
+    return np.pad(np.cumsum([weights * cases.labels, weights * ~cases.labels], axis=1, dtype=float), ((0, 0), (1, 0)))
 
 
-def roc(diseases: Sequence[Counted]) -> Points:
-    """The mean share of new diagnoses found at each share of false alarms."""
-    kept = safe_steps(sum(disease.found for disease in diseases))  # type: ignore[arg-type]
-    found = np.mean([disease.found / disease.positives for disease in diseases], axis=0)
-    return Points(np.append(0, _FALSE_ALARMS[kept]), np.append(0, found[kept]))
+def _passed(cases: HeldOut, flagged: Sequence[int]) -> Floats:
+    return _running(cases, cases.weights > 0)[:, [*flagged, len(cases)]]
 
 
-def precision_recall(diseases: Sequence[Counted]) -> Points:
-    """The mean precision at each recall."""
-    recalled = np.array([disease.recalled for disease in diseases])
-    kept = safe_steps(*np.column_stack([recalled.sum(axis=0), _totals(diseases)]))
-    kept = kept[kept < len(_RECALLS)]
-    return Points(_RECALLS[kept], (recalled[:, 0] / recalled.sum(axis=1)).mean(axis=0)[kept])
+def roc(cases: HeldOut) -> Exact:
+    """Like the AUC, which is the area under it, this compares cases within their fold."""
+    found, pairs = np.zeros(len(_FALSE_ALARMS)), 0.0
+    for fold in np.unique(cases.folds):
+        part = cases.part(cases.folds == fold)
+        hits, misses = _running(part, part.weights)[:, np.flatnonzero(np.diff(part.risks, prepend=2, append=-1))]
+        found += misses[-1] * np.interp(_FALSE_ALARMS * misses[-1], misses, hits)
+        pairs += hits[-1] * misses[-1]
+    found = np.append(0, found / (pairs or 1))
+    return Exact(np.append(0, _FALSE_ALARMS), found, np.append(found, 1)[None] * cases.counts()[0])
 
 
-def calibration(diseases: Sequence[Counted]) -> Points:
-    """The observed share against the mean risk, in each disease's own tenths of risk. Thin tenths are joined."""
-    running = np.sum([disease.tenths for disease in diseases], axis=0)
-    steps = np.diff(running[:, safe_steps(*running[:2])], prepend=0)
-    positives, negatives, expected = steps[:, steps[:2].any(axis=0)]
-    return Points(expected / (positives + negatives), positives / (positives + negatives))
+def precision_recall(cases: HeldOut) -> Exact:
+    hits, misses = _running(cases, cases.weights)
+    last = np.searchsorted(hits, _RECALLS * hits[-1] * (1 - 1e-9)) - 1
+    flagged = [cases.flagged(risk) for risk in cases.risks[last]]
+    return Exact(_RECALLS, hits[flagged] / (hits + misses)[flagged], _passed(cases, flagged))
 
 
-def top_share(diseases: Sequence[Counted]) -> tuple[float, float] | None:
-    """The share of cases in each disease's highest tenth of risk, and the share of new diagnoses among them."""
-    running = np.sum([disease.tenths[:2] for disease in diseases], axis=0)
-    if safe_steps(*running)[0]:
-        return None
-    return float(running[:, 0].sum() / running[:, -1].sum()), float(running[0, 0] / running[0, -1])
+def benefit(cases: HeldOut, thresholds: Floats) -> Exact:
+    """On acting at or above each of the thresholds, which fall."""
+    flagged = [cases.flagged(threshold) for threshold in thresholds]
+    hits, misses = _running(cases, cases.weights)[:, flagged] / cases.weights.sum()
+    return Exact(thresholds, net_benefit(hits, misses, thresholds), _passed(cases, flagged))
 
 
-def net_benefit(diseases: Sequence[Counted], thresholds: Floats) -> Points:
-    """True alarms less weighted false ones, for each case and disease, on acting at or above each rising threshold."""
-    flagged, totals = np.sum([disease.flagged for disease in diseases], axis=0), _totals(diseases)
-    falling = safe_steps(*np.column_stack([flagged[:, ::-1], totals]))
-    kept = (len(thresholds) - 1 - falling[falling < len(thresholds)])[::-1]
-    return Points(thresholds[kept], ((flagged[0] - flagged[1] * _odds(thresholds)) / totals.sum())[kept])
+def benefit_of_flagging_all(rate: float, thresholds: Floats) -> Floats:
+    return net_benefit(np.array(rate), np.array(1 - rate), thresholds)
 
 
-def net_benefit_without_model(diseases: Sequence[Counted], thresholds: Floats) -> Points:
-    """Acting on everyone or on nobody, whichever is better for each disease."""
-    gains = [np.maximum(disease.positives - disease.negatives * _odds(thresholds), 0) for disease in diseases]
-    return Points(thresholds, np.sum(gains, axis=0) / _totals(diseases).sum())
+def calibration_groups(cases: HeldOut) -> list[RiskGroup]:
+    """From the highest risks down, in groups that are smallest at the top."""
+    ranks = [0, *(cases.flagged(cases.threshold_for(share)) for share in _SHARES_BY_RISK)]
+    return steady([group for ends in pairwise(ranks) if (group := risk_group(cases, *ends))])
 
 
-def _totals(diseases: Sequence[Counted]) -> Ints:
-    totals: Ints = np.sum([(disease.positives, disease.negatives) for disease in diseases], axis=0)
-    return totals
+def steady(groups: Sequence[RiskGroup]) -> list[RiskGroup]:
+    """Neighbours joined until each group expects enough events to be checked, and holds no small count."""
+    expected = np.cumsum([group.cases * group.mean_risk for group in groups])
+    ends, last = [], 0.0
+    for place, so_far in enumerate(expected[:-1]):
+        if min(so_far - last, expected[-1] - so_far) >= _EVENTS_EXPECTED_A_POINT:
+            ends.append(place)
+            last = so_far
+    ends.append(len(groups) - 1)
+    counts = np.cumsum([(g.positives, g.negatives, g.cases) for g in groups], axis=0)[ends]
+    return [joined(groups[start:stop]) for start, stop in pairwise([0, *(ends[k] + 1 for k in safe_steps(*counts.T))])]
 
 
-def _odds(risks: Floats) -> Floats:
-    return risks / (1 - risks)
+def calibration(groups: Sequence[RiskGroup], *, intervals: bool) -> Points:
+    x, y = np.array([(group.mean_risk, group.observed) for group in groups]).reshape(-1, 2).T
+    return Points(x, y, np.array([group.observed_interval for group in groups]).reshape(-1, 2) if intervals else None)
+
+
+def incidence(days: Floats, happened: Bools, died: Bools, horizon: float) -> Points:
+    times = np.linspace(0, horizon, 31)
+    kept = safe_steps(np.searchsorted(np.sort(days[happened]), times, "right"))
+    return Points(times[kept], cumulative_incidence(days, happened, died, times)[kept])

@@ -1,111 +1,139 @@
-"""The page's charts: the four curves of performance, and those of training."""
+"""The charts of performance, for one outcome or as means over several, and those of training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from attrs import frozen
-from markupsafe import Markup
 
 from ehrflow.report import curves
-from ehrflow.report.charts import GUIDE_PEN, Axis, Line, draw
-from ehrflow.report.curves import Counted, Points
+from ehrflow.report.charts import FLOOR_PEN, GUIDE_PEN, Axis, Chart, Easel, Heading, Line, Pen
+from ehrflow.report.curves import Exact, Points
 from ehrflow.report.pipelines import Entry
-from ehrflow.report.privacy import LEAST
-from ehrflow_core import DiseaseResult, Floats, Study
+from ehrflow.report.privacy import LEAST, safe_steps
+from ehrflow.report.wording import figure, percent
+from ehrflow_core import Bools, Floats, Metrics
+from ehrflow_core.metrics import HeldOut, RiskGroup
 
-# With fewer new diagnoses, a curve in steps of five has no shape.
-POSITIVES_FOR_A_CURVE = 4 * LEAST
-MOST_DISEASES_TO_CHOOSE = 100
-_THRESHOLDS = 40
-
-
-@frozen(eq=False)
-class Performance:
-    diseases: int  # in the means
-    choices: dict[str, DiseaseResult]  # those with a ROC curve of their own, by its view
-    top_share: tuple[float, float] | None  # of the leading pipeline
-    roc: Markup
-    precision_recall: Markup
-    calibration: Markup
-    net_benefit: Markup
+# With fewer events, a curve in steps of five has no shape.
+EVENTS_FOR_A_CURVE = 6 * LEAST
+_MOST_DISAGREEMENT = 0.03
+_RISK_GROUPS = (0.05, 0.2, 0.5)  # the shares of cases above each boundary
+_UNIT = (0.0, 1.0)
 
 
-@frozen(eq=False)
-class Training:
-    title: str
-    entries: list[Entry]  # that share it
-    chart: Markup
+def folds_agree(figures: Metrics) -> bool:
+    """The ROC curve ranks cases within their fold, and the other curves across folds. Tiny folds set them at odds."""
+    return figures.auc is not None and abs(figures.auc - (figures.pooled_auc or figures.auc)) <= _MOST_DISAGREEMENT
 
 
-def performance(study: Study, entries: Sequence[Entry]) -> Performance | None:
-    results = entries[0].run.results.by_disease
-    columns = [d for d, result in enumerate(results) if min(result.positives, result.cases - result.positives) >= LEAST]
-    if sum(results[d].positives for d in columns) < POSITIVES_FOR_A_CURVE:
-        return None
-    rate = float(np.mean([results[d].positives / results[d].cases for d in columns]))
-    thresholds = np.linspace(0, min(float(f"{6 * rate:.1g}"), 0.9), _THRESHOLDS + 1)
-    counted = _count(study, entries, columns, thresholds)
+def thresholds_to(highest: float) -> Floats:
+    """The risks at which someone might act, from the highest down."""
+    return np.linspace(min(highest, 0.9), 0, 41)
 
-    def lines(points: Sequence[Points], guide: Points, *, dotted: bool = False) -> list[Line]:
-        drawn = [Line(line, entry.pen, dotted) for line, entry in zip(points, entries, strict=True)]
-        return [Line(guide, GUIDE_PEN), *reversed(drawn)]
 
-    commonest = sorted(range(len(columns)), key=lambda place: -counted[0][place].positives)[:MOST_DISEASES_TO_CHOOSE]
-    own = [place for place in commonest if counted[0][place].positives >= POSITIVES_FOR_A_CURVE and len(columns) > 1]
-    unit = np.array([0.0, 1.0])
-    rocs = {"mean": lines([curves.roc(diseases) for diseases in counted], Points(unit, unit))}
-    rocs |= {str(p): lines([curves.roc([diseases[p]]) for diseases in counted], Points(unit, unit)) for p in own}
-
-    precisions = lines([curves.precision_recall(diseases) for diseases in counted], Points(unit, np.full(2, rate)))
-    calibrations = [curves.calibration(diseases) for diseases in counted]
-    ideal = unit * max(max(points.x.max(), points.y.max()) for points in calibrations)
-    baseline = curves.net_benefit_without_model(counted[0], thresholds)
-    benefits = [_in_thousands(curves.net_benefit(diseases, thresholds), -baseline.y[0]) for diseases in counted]
-    found = Axis("Diagnoses found", percent=True)
-    return Performance(
-        diseases=len(columns),
-        choices={str(place): results[columns[place]] for place in own},
-        top_share=curves.top_share(counted[0]),
-        roc=draw(rocs, Axis("Others wrongly flagged", percent=True), found),
-        precision_recall=draw({"mean": precisions}, found, Axis("Alarms that are right", percent=True, zero=True)),
-        calibration=draw(
-            {"mean": lines(calibrations, Points(ideal, ideal), dotted=True)},
-            Axis("Predicted risk", percent=True),
-            Axis("Observed risk", percent=True),
-        ),
-        net_benefit=draw(
-            {"mean": lines(benefits, _in_thousands(baseline, 0))},
-            Axis("Risk at which one would act", percent=True),
-            Axis("Net true alarms in 1,000 cases", zero=True),
-        ),
+def roc(easel: Easel, key: str, subject: str, drawn: Mapping[Entry, tuple[Sequence[Exact], float | None]]) -> Chart:
+    lines = [Line(f"{e.name}, AUC {figure(auc)}", curves.mean(exact), e.pen) for e, (exact, auc) in drawn.items()]
+    caption = "Nearer the top left is better. The area under a curve is its AUC."
+    return easel.lines(
+        Heading(f"{key}-roc", "ROC curve: finding those who have the outcome", subject, caption),
+        [*lines, Line("Chance", Points.between((0, 0), (1, 1)), GUIDE_PEN)],
+        Axis("Others wrongly flagged (1 \N{MINUS SIGN} specificity)", True, _UNIT),
+        Axis("Found (sensitivity)", True, _UNIT),
     )
 
 
-def _count(study: Study, entries: Sequence[Entry], columns: Sequence[int], thresholds: Floats) -> list[list[Counted]]:
-    """By pipeline, then disease."""
-    scored, folds, counted = study.scored, study.case_folds[study.scored], []
-    for column in columns:
-        eligible = study.eligible[scored, column]
-        known = study.labels[scored, column][eligible], thresholds, folds[eligible]
-        counted.append([Counted.of(entry.run.scores.risks[eligible, column], *known) for entry in entries])
-    return [list(diseases) for diseases in zip(*counted, strict=True)]
+def precision(easel: Easel, key: str, subject: str, drawn: Mapping[Entry, Sequence[Exact]], rate: float) -> Chart:
+    lines = [Line(entry.name, curves.mean(exact), entry.pen) for entry, exact in drawn.items()]
+    caption = "Finding more of those who have the outcome takes more false alarms."
+    return easel.lines(
+        Heading(f"{key}-precision-recall", "Precision and recall: how often an alarm is right", subject, caption),
+        [*lines, Line("Flagging at random", Points.between((0, rate), (1, rate)), GUIDE_PEN)],
+        Axis("Found (recall, or sensitivity)", True, _UNIT),
+        Axis("Alarms that are right (precision)", True, (0,)),
+    )
 
 
-def _in_thousands(points: Points, lowest: float) -> Points:
-    """A line ends where it does more harm than any could do good, lest it flatten the others."""
-    kept = np.logical_and.accumulate(points.y >= lowest)
-    return Points(points.x[kept], points.y[kept] * 1000)
+def calibration(easel: Easel, key: str, subject: str, drawn: Mapping[Entry, Sequence[RiskGroup]]) -> Chart:
+    """The first pipeline has intervals."""
+    lines = [
+        Line(
+            entry.name + ", with 95% intervals" * (not number),
+            curves.calibration(groups, intervals=not number),
+            entry.pen,
+            True,
+        )
+        for number, (entry, groups) in enumerate(drawn.items())
+    ]
+    top = max(max(line.points.x.max(), line.points.y.max()) for line in lines)
+    top = max(top, *(group.observed_interval[1] for group in next(iter(drawn.values()))))
+    caption = (
+        "Each dot is a group of cases with like risks, up to the very highest. Below the diagonal, risks were too high."
+    )
+    return easel.lines(
+        Heading(f"{key}-calibration", "Calibration: whether risks come true", subject, caption),
+        [*lines, Line("Risks that come true", Points.between((0, 0), (top, top)), GUIDE_PEN)],
+        Axis("Predicted risk", True, tight=True),
+        Axis("Observed risk", True, tight=True),
+    )
 
 
-def training(entries: Sequence[Entry]) -> Iterator[Training]:
+def benefit(
+    easel: Easel, key: str, subject: str, drawn: Mapping[Entry, Sequence[Exact]], rates: Sequence[float]
+) -> Chart:
+    thresholds = next(iter(drawn.values()))[0].x
+    alone = np.mean([np.maximum(curves.benefit_of_flagging_all(rate, thresholds), 0) for rate in rates], axis=0)
+
+    def in_thousands(points: Points) -> Points:
+        # A line ends where it does much harm, lest it flatten the others.
+        kept = np.logical_and.accumulate(points.y[::-1] >= -alone[-1] / 2)[::-1]
+        return Points(points.x[kept], points.y[kept] * 1000)
+
+    lines = [Line(entry.name, in_thousands(curves.mean(exact)), entry.pen) for entry, exact in drawn.items()]
+    caption = "A model helps where it is above the dotted line: acting on everyone or on nobody, whichever is better."
+    return easel.lines(
+        Heading(f"{key}-net-benefit", "Net benefit: whether acting would help", subject, caption),
+        [*lines, Line("Without a model", Points(thresholds, alone * 1000), GUIDE_PEN)],
+        Axis("Risk at which one would act", True, tight=True),
+        Axis("Net true alarms in 1,000 cases", reach=(0,)),
+    )
+
+
+def incidence(
+    easel: Easel, key: str, subject: str, cases: HeldOut, follow_up: tuple[Floats, Bools, Bools], horizon: float
+) -> Chart | None:
+    """Groups with too few events are joined to the next; None if that leaves only one."""
+    ranks = np.unique([*(cases.flagged(cases.threshold_for(share)) for share in _RISK_GROUPS), len(cases)])
+    events = np.cumsum(cases.labels)[ranks - 1]
+    ranks = ranks[safe_steps(events / 2)]  # Ten events or more, for two steps of five.
+    if len(ranks) < 2:
+        return None
+    unit, days_a_unit = ("Years", 365.25) if horizon > 700 else ("Days", 1)
+    days, happened, died = follow_up
+    lines = []
+    for number, (start, stop) in enumerate(zip([0, *ranks], ranks, strict=False)):
+        points = curves.incidence(days[start:stop], happened[start:stop], died[start:stop], horizon)
+        place = "Highest" if not start else "Lowest" if stop == len(cases) else "Next"
+        predicted, observed = percent(float(cases.risks[start:stop].mean())), percent(points.y[-1])
+        label = f"{place} {(stop - start) / len(cases):.0%}: {predicted} predicted, {observed} observed"
+        pen = Pen.numbered((1, 4, 0, 2)[number]) if stop < len(cases) else FLOOR_PEN
+        lines.append(Line(label, Points(points.x / days_a_unit, points.y), pen))
+    caption = "Aalen and Johansen's estimate, which allows for deaths and for those who left."
+    return easel.lines(
+        Heading(f"{key}-incidence", "Cumulative incidence, by predicted risk", subject, caption),
+        lines,
+        Axis(f"{unit} since the prediction", reach=(0, horizon / days_a_unit), tight=True),
+        Axis("Have had the outcome", True, (0,)),
+    )
+
+
+def training(easel: Easel, entries: Sequence[Entry]) -> Iterator[Chart]:
     """Pipelines that share a representer share its curves, which are drawn once."""
     pipelines = [entry for entry in entries if not entry.run.floor]
-    for curve in dict.fromkeys(curve for entry in pipelines for curve in entry.run.insight.curves):
+    for number, curve in enumerate(
+        dict.fromkeys(curve for entry in pipelines for curve in entry.run.insight.curves), 1
+    ):
         sharing = [entry for entry in pipelines if curve in entry.run.insight.curves]
         x, y = np.array([curve.x, curve.y], dtype=float)
-        finite = np.isfinite(x) & np.isfinite(y)
-        if finite.sum() > 1:
-            line = Line(Points(x[finite], y[finite]), sharing[0].pen, dotted=len(x) <= 30)
-            yield Training(
-                curve.title, sharing, draw({"": [line]}, Axis(curve.x_label), Axis(curve.y_label), height=300)
-            )
+        if (finite := np.isfinite(x) & np.isfinite(y)).sum() > 1:
+            heading = Heading(f"training-{number}", curve.title, ", ".join(entry.name for entry in sharing), "")
+            line = Line("", Points(x[finite], y[finite]), sharing[0].pen, dotted=len(x) <= 30)
+            yield easel.lines(heading, [line], Axis(curve.x_label), Axis(curve.y_label))

@@ -8,13 +8,18 @@ from attrs import converters, define, evolve, field
 
 from ehrflow.engine.loading import SYNTHETIC
 from ehrflow.engine.parallel import notices_of
-from ehrflow.report.page import render
+from ehrflow.report.page import report_of
 from ehrflow.studies.checkpoints import CHECKPOINTS
 from ehrflow.studies.results import StudyResult
 from ehrflow_core import Context, OptionError
-from ehrflow_core.outputs import check_folder, new_folder, write_table
+from ehrflow_core.outputs import FolderKind, check_folder, new_folder, write_table
 
-FILES = ("study.toml", "results.json", "predictions.parquet", "report.html", "trials.csv", "search.toml", CHECKPOINTS)
+FILES = FolderKind(
+    needs=("study.toml", "results.json"),
+    others=("predictions.parquet", "report.html", "trials.csv", "search.toml"),
+    listed_in="contents.txt",
+    unfinished=(f"{CHECKPOINTS}/*",),
+)
 
 
 @define
@@ -57,4 +62,9 @@ def save_study(result: StudyResult, path: Path, *, overwrite: bool) -> None:
         (folder / "results.json").write_text(json.dumps(result.as_json(), indent=1, allow_nan=False), encoding="utf-8")
         marks = {"data": SYNTHETIC} if synthetic else None
         write_table(result.prediction_batches(), folder / "predictions.parquet", overwrite=False, metadata=marks)
-        (folder / "report.html").write_text(render(result), encoding="utf-8")
+        report = report_of(result)
+        (folder / "report.html").write_text(report.page, encoding="utf-8")
+        for name, text in report.files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            # Only by the mark at its start does a spreadsheet know that a CSV file is UTF-8.
+            (folder / name).write_text(text, encoding="utf-8-sig" if name.endswith(".csv") else "utf-8")

@@ -1,4 +1,4 @@
-"""The page, from its templates."""
+"""The page, from its templates, and the files of its charts and tables."""
 
 import base64
 import hashlib
@@ -9,92 +9,130 @@ from importlib.resources import files
 from typing import Any
 
 import jinja2
+from attrs import frozen
 from markupsafe import Markup
 
-from ehrflow.report import charts, event_map, figures, methods, privacy, tables
-from ehrflow.report.pipelines import entries_of, gaps_of, is_thin, strength
+from ehrflow.report import charts, cohort, event_map, figures, methods, overview, privacy, tables, wording
+from ehrflow.report.answer import findings
+from ehrflow.report.charts import Chart, Heading
+from ehrflow.report.depth import depths
+from ehrflow.report.reading import Reading
+from ehrflow.report.sheets import Table
 from ehrflow.studies.results import StudyResult
-from ehrflow_core import Interval
 from ehrflow_core.metrics import SUBGROUP_PATIENTS, SUBGROUP_POSITIVES
 
 
+@frozen
+class Report:
+    page: str  # HTML that asks the network for nothing
+    files: dict[str, str]  # every chart and table on it, by its path in the --out folder
+
+
 def render(result: StudyResult) -> str:
-    """The report, as one page of HTML that asks the network for nothing."""
-    entries, counts, cohort = entries_of(result), tables.headcounts(result), result.cohort
-    leader, groups = entries[0], tables.cohort_groups(result)
-    diseases, rows = leader.run.results.by_disease, tables.disease_rows(entries, cohort["cases"])
+    return report_of(result).page
+
+
+def report_of(result: StudyResult) -> Report:
+    reading, found = Reading(result), dict[str, str]()
+
+    def svg_of(chart: Chart) -> Markup:
+        found[f"figures/{chart.heading.name}.svg"] = chart.svg
+        return Markup(chart.svg)
+
+    def csv_of(table: Table) -> str:
+        return found.setdefault(f"tables/{table.name}.csv", table.csv(reading.caution))
+
     script, style = (_asset(name) for name in ("report.js", "report.css"))
     page = _templates().get_template("report.html")
-    return page.render(
-        **_notes(result, counts),
+    html = page.render(
+        **_accuracy(reading),
+        **_setting(reading),
+        svg_of=svg_of,
+        csv_of=csv_of,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=style,
         version=version("ehrflow"),
+        reading=reading,
         command=result.command,
         data=result.data,
-        study_file=result.study_file,
-        design=result.study_file.get(result.study_file["eval"], {}),
-        split=result.study.learn_until,
-        folds=cohort["folds"],
-        cases=counts.show(cohort["cases"]),
-        patients=counts.show(cohort["patients"]),
-        all_patients=counts.show(result.data["patients"]),
-        entries=entries,
-        leader=leader,
-        strength=strength(leader.means),
-        gaps=gaps_of(entries),
-        judged=sum(disease.auc is not None for disease in diseases),
-        thin=sum(map(is_thin, diseases)),
-        known=tables.known_shares(result),
-        attrition=tables.attrition(result, counts),
-        groups=groups,
-        ages=tables.age_quartiles(result),
-        diseases=rows,
-        performance=figures.performance(result.study, entries),
-        subgroups=tables.subgroup_rows(leader, groups),
-        misjudged=tables.misjudged(leader),
-        by_patient=list(tables.patient_rows(entries)),
-        events=tables.top_events(entries, rows),
-        maps=event_map.maps_of(entries),
-        training=list(figures.training(entries)),
-        tuning=methods.trials_of(result),
-        settings=methods.settings_of(result),
-        parts=list(methods.parts_of(result)),
+        noun=reading.noun,
+        caution=reading.caution,
+        entries=reading.entries,
+        leader=reading.leader,
     )
+    return Report(html, found)
 
 
-def _notes(result: StudyResult, counts: privacy.Nested) -> dict[str, list[str]]:
-    total = result.data["patients"]
-
-    def safe(text: str) -> str:
-        text = re.sub(rf"^{total:,} patients", f"{counts.show(total).capitalize()} patients", text)
-        return privacy.without_small_counts(privacy.without_locations(text, result.study_file.get("data")))
-
-    # What the model knows has a table. What bears on every figure is a caveat.
-    notices = [notice for notice in result.notices if notice.about != "model"]
-    origins = [notice for notice in notices if notice.about == "validity"]
-    return {
-        "caveats": [safe(caveat) for caveat in (*result.caveats, *origins)],
-        "notices": [safe(notice) for notice in notices if notice not in origins],
+def _accuracy(reading: Reading) -> dict[str, Any]:
+    groups = cohort.groups_of(reading)
+    with charts.easel(reading.caution) as easel:
+        drawn = {
+            "depths": depths(reading, groups, easel),
+            "mean_curves": overview.mean_curves(reading, easel),
+            "models_chart": overview.models(reading, easel),
+            "subgroup_charts": list(overview.subgroups(reading, groups, easel)),
+            "training": list(figures.training(easel, reading.entries)),
+        }
+    maps = [
+        _drawing(
+            "map.svg",
+            Heading(f"event-map-{number}", "A map of events", ", ".join(e.name for e in sharing), ""),
+            reading,
+            marks=marks,
+        )
+        for number, (sharing, marks) in enumerate(event_map.maps_of(reading.entries), 1)
+    ]
+    return drawn | {
+        "findings": findings(reading),
+        "opening": max(reading.distinct, key=lambda outcome: 0 if outcome.thin else outcome.figures.positives),
+        "by_outcome": tables.by_outcome(reading, reading.search_terms),
+        "by_model": tables.by_model(reading),
+        "by_subgroup": tables.by_subgroup(reading, groups),
+        "by_patient": tables.by_patient(reading),
+        "characteristics": cohort.characteristics(reading, groups),
+        "maps": maps,
     }
+
+
+def _setting(reading: Reading) -> dict[str, Any]:
+    result, steps, known = reading.result, cohort.flow(reading), cohort.known_shares(reading)
+    return {
+        "flow": _drawing("flow.svg", Heading("cohort-flow", "From patients to cases", "", ""), reading, steps=steps),
+        "attrition": cohort.attrition(steps),
+        "rules": cohort.rules(reading),
+        "known": known,
+        "coverage": cohort.coverage(known),
+        "caveats": [reading.safe(caveat) for caveat in reading.caveats],
+        # What a model knows has a table.
+        "notices": [reading.safe(notice) for notice in result.notices if notice.about not in ("model", "validity")],
+        "plain_names": methods.plain_names(result, (entry.name for entry in reading.entries)),
+        "leader_names": methods.plain_names(result, [reading.leader.name]),
+        "tuning": methods.trials_of(result),
+        "settings": methods.settings_of(result),
+        "parts": list(methods.parts_of(result)),
+        "study_toml": methods.study_file_of(result),
+        "tripod": methods.tripod(),
+    }
+
+
+def _drawing(template: str, heading: Heading, reading: Reading, **content: Any) -> Chart:
+    return Chart(
+        heading, _templates().get_template(template).render(heading=heading, caution=reading.caution, **content)
+    )
 
 
 def _asset(name: str) -> Markup:
     return Markup((files("ehrflow.report") / "templates" / name).read_text(encoding="utf-8"))
 
 
-def _figure(value: float | None, digits: int = 3, sign: str = "") -> str:
-    return "\N{EN DASH}" if value is None else f"{value:{sign}z.{digits}f}".replace("-", "\N{MINUS SIGN}")
-
-
-def _span(interval: Interval, digits: int = 3, sign: str = "") -> str:
-    return " to ".join(_figure(end, digits, sign) for end in interval)
-
-
 def _breakable(name: str) -> Markup:
-    """A pipeline's name, free to wrap between its parts."""
-    return Markup("<wbr>").join(re.split(r"(?<=[/,+])", name))
+    """A name, free to wrap between the parts of a pipeline."""
+    return Markup("<wbr>").join(re.split(r"(?<=[/,+])(?=[a-z])", name))
+
+
+def _with_code(text: str) -> Markup:
+    return Markup(re.sub(r"`(ehrflow \w+)`", r"<code>\1</code>", Markup.escape(text)))
 
 
 @cache
@@ -103,14 +141,15 @@ def _templates() -> jinja2.Environment:
         loader=jinja2.PackageLoader("ehrflow.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
     )
-    filters: dict[str, Any] = {"figure": _figure, "span": _span, "count": privacy.count, "percent": privacy.percent}
-    templates.filters.update(filters, without_locations=privacy.without_locations, breakable=_breakable)
+    filters: dict[str, Any] = {"figure": wording.figure, "span": wording.span, "count": privacy.count}
+    templates.filters.update(filters, capital=wording.capital, breakable=_breakable, with_code=_with_code)
     templates.globals.update(
         COLOURS=charts.COLOURS,
-        GUIDE_PEN=charts.GUIDE_PEN,
         MAP_SIZE=(event_map.WIDTH, event_map.HEIGHT),
-        POSITIVES_FOR_A_CURVE=figures.POSITIVES_FOR_A_CURVE,
+        METRICS=tables.METRICS,
+        EVENTS_FOR_A_CURVE=figures.EVENTS_FOR_A_CURVE,
         SUBGROUP_PATIENTS=SUBGROUP_PATIENTS,
         SUBGROUP_POSITIVES=SUBGROUP_POSITIVES,
     )

@@ -61,7 +61,7 @@ def _means(run: Run) -> Metrics:
         return is_small(sum(d.positives for d in diseases), sum(d.cases - d.positives for d in diseases))
 
     if few_in(judged):
-        return Metrics(reason=f"fewer than {LEAST} cases got a disease, or stayed free of it")
+        return Metrics(reason=f"fewer than {LEAST} cases had an outcome, or stayed free of it")
     if len(judged) < _DISEASES_THAT_COVER and few_in([disease for disease in judged if is_thin(disease)]):
         return Metrics(auc=means.auc, auc_interval=means.auc_interval)
     # Over very few diseases, accuracy and F-score together spell out the counts of true and false alarms.
@@ -80,8 +80,12 @@ def gaps_of(entries: Sequence[Entry]) -> list[Gap]:
     return gaps
 
 
+def beats_chance(figures: Metrics) -> bool:
+    return strength(figures) not in ("undefined", "reversed", "chance")
+
+
 def strength(means: Metrics) -> str:
-    """A word for the mean AUC: undefined, reversed, chance, or from weak to very good."""
+    """A word for the AUC: undefined, reversed, chance, or from weak to very good."""
     if means.auc is None:
         return "undefined"
     low, high = means.auc_interval or (means.auc, means.auc)

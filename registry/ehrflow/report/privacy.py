@@ -8,7 +8,9 @@ import numpy as np
 from attrs import frozen
 
 from ehrflow.engine.explanation import LEAST_PATIENTS
-from ehrflow_core import Floats, Ints
+from ehrflow.report.wording import percent
+from ehrflow_core import DiseaseResult, Floats, Ints
+from ehrflow_core.metrics import Decision
 
 LEAST = LEAST_PATIENTS
 FEW = f"<{LEAST}"
@@ -36,10 +38,6 @@ def splits_off_few(share: float, total: int) -> bool:
 
 def count(number: int) -> str:
     return FEW if is_small(number) else f"{number:,}"
-
-
-def percent(share: float) -> str:
-    return f"{share:.1%}" if share < 0.0995 else f"{share:.0%}"
 
 
 @frozen
@@ -105,6 +103,20 @@ def safe_steps(*running: Floats | Ints) -> Ints:
             kept.append(place)
             last = row
     return np.array(kept, dtype=np.int64)
+
+
+def safe_decisions(decisions: Sequence[Decision], outcome: DiseaseResult) -> list[Decision]:
+    """Those whose alarms differ by none or at least 5 from the others', from nobody's and from everybody's.
+
+    The user's own thresholds are kept first, then the tenth that the opening answer quotes.
+    """
+    stated, kept = [(0, 0), (outcome.positives, outcome.cases - outcome.positives)], []
+    for decision in sorted(decisions, key=lambda decision: (decision.share is not None, decision.share != 0.1)):
+        true, false = decision.true_alarms, decision.false_alarms
+        if not any(is_small(true - hits, false - misses) for hits, misses in stated):
+            stated.append((true, false))
+            kept.append(decision)
+    return kept
 
 
 def without_locations(text: str, data: str | None = None) -> str:

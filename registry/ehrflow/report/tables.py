@@ -1,181 +1,187 @@
-"""The tables that hold counts. Counts leave this module only as text that is safe to show."""
+"""The tables of accuracy: by model, by outcome, by subgroup and by patient."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from ehrflow.engine.fold_run import TopEvent
-from ehrflow.report.figures import MOST_DISEASES_TO_CHOOSE
-from ehrflow.report.pipelines import Entry, is_thin
-from ehrflow.report.privacy import FEW, HIDDEN, LEAST, Nested, is_small, partition, percent, splits_off_few
-from ehrflow.studies.results import StudyResult
-from ehrflow_core import Metrics, PatientRanking, Subgroup
-from ehrflow_core.metrics import subgroups_of
+from ehrflow.report.cohort import Group
+from ehrflow.report.pipelines import Entry, beats_chance
+from ehrflow.report.privacy import FEW, HIDDEN, Nested, is_small, splits_off_few
+from ehrflow.report.reading import Outcome, Reading
+from ehrflow.report.sheets import Cell, Column, Row, Table, blank, estimate, headed, places
+from ehrflow.report.wording import capital, figure, percent, period
+from ehrflow_core import PatientRanking, Subgroup
 
-_CASES_FOR_QUARTILES = 4 * LEAST
-_OLDEST_STATED = 89
-_RARE_GROUPS = "rarer groups together"
-_LAST_GROUPS = ("all other", "not recorded", _RARE_GROUPS)
-_MOST_MISJUDGED = 0.2
-
-
-@frozen
-class Step:
-    name: str
-    remaining: str
-    lost: str
-    share: float  # of the widest step
+METRICS = {
+    "auc": "AUC",
+    "ap": "Average precision",
+    "expected_over_observed": "Expected\N{NO-BREAK SPACE}/ observed",
+    "calibration_slope": "Calibration slope",
+}
 
 
 @frozen
-class Group:
-    attribute: str
-    name: str
-    cases: str
-    share: str
+class Counts:
+    """An outcome's counts, as they may be shown."""
 
+    at_risk: Cell
+    positives: Cell
+    risk: Cell
+    censored: str
 
-@frozen
-class DiseaseRow:
-    code: str
-    name: str
-    cases: str
-    positives: str
-    rate: str
-    order: tuple[int, int, float | None]  # by which those three sort
-    metrics: tuple[Metrics, ...]  # for each pipeline
-    blank: str  # what stands for a missing figure
-    reason: str | None
-
-
-def headcounts(result: StudyResult) -> Nested:
-    cohort, steps = result.cohort, reversed(result.study.attrition)
-    return Nested.of([cohort["cases"], cohort["patients"], result.data["patients"], *(s.remaining for s in steps)])
-
-
-def attrition(result: StudyResult, counts: Nested) -> list[Step]:
-    steps = [(step.step, step.remaining) for step in result.study.attrition]
-    if not steps or steps[-1][1] != len(result.study.scored):
-        steps.append(("cases held out for testing", len(result.study.scored)))
-    widest = max(1, *(counts.stand_in(remaining) for _, remaining in steps))
-    return [
-        Step(name, counts.show(now), counts.difference(then, now) if then > now else "", counts.stand_in(now) / widest)
-        for (_, then), (name, now) in pairwise([steps[0], *steps])
-    ]
-
-
-def cohort_groups(result: StudyResult) -> list[Group]:
-    groups = []
-    for attribute in subgroups_of(result.study.cases[result.study.scored]):
-        sizes = dict(attribute.value_counts().rows())
-        rare = [name for name, size in sizes.items() if is_small(size)]
-        if attribute.name == "race" and len(rare) > 1:  # Even the name of a rare one could point to a person.
-            sizes[_RARE_GROUPS] = sum(map(sizes.pop, rare))
-        names = sorted(sizes, key=lambda name: (name != "under 18", name in _LAST_GROUPS, name))
-        cells = partition([sizes[name] for name in names])
-        groups += [Group(attribute.name, name, *cell) for name, cell in zip(names, cells, strict=True)]
-    return groups
-
-
-def age_quartiles(result: StudyResult) -> list[str] | None:
-    ages = result.study.cases["age"].gather(result.study.scored).drop_nulls()
-    if len(ages) < _CASES_FOR_QUARTILES:
-        return None
-    years = [int(ages.quantile(share, "linear") or 0) for share in (0.25, 0.5, 0.75)]
-    return [f"over {_OLDEST_STATED}" if age > _OLDEST_STATED else str(age) for age in years]
-
-
-def subgroup_rows(entry: Entry, groups: Sequence[Group]) -> list[tuple[Group, Subgroup | None]]:
-    """Each group of the cohort with its figures, or None if it is too small to judge."""
-    judged = {
-        (found.attribute, found.group): found
-        for found in entry.run.results.subgroups
-        if not (found.too_small or is_small(found.cases, found.positives))
-    }
-    return [(group, judged.get((group.attribute, group.name))) for group in groups] if judged else []
-
-
-def misjudged(entry: Entry) -> list[Subgroup]:
-    """The subgroups whose risks are clearly, and well, too high or too low."""
-    return [
-        group
-        for group in entry.run.results.subgroups
-        if not group.too_small
-        and (ends := group.expected_over_observed_interval)
-        and not ends[0] <= 1 <= ends[1]
-        and abs((group.expected_over_observed or 1) - 1) > _MOST_MISJUDGED
-    ]
-
-
-def disease_rows(entries: Sequence[Entry], total: int) -> list[DiseaseRow]:
-    """From the highest AUC down. The order of the hidden ones says nothing of their figures."""
-    rows = []
-    for results in zip(*(entry.run.results.by_disease for entry in entries), strict=True):
-        # Those who are not at risk already have the disease, and are a count too.
-        first, counts = results[0], Nested.of([total])
-        cases, thin = counts.stand_in(first.cases), is_thin(first)
-        positives, shown = first.positives, f"{first.positives:,}"
+    @classmethod
+    def of(cls, reading: Reading, outcome: Outcome) -> "Counts":
+        # Those who are not at risk already have the outcome, and are a count too.
+        found, everyone = outcome.figures, outcome.trust.everyone if outcome.trust else None
+        at_risk = everyone.cases if everyone else found.cases
+        counts = Nested.of([reading.cases, at_risk])
+        cases, positives = Cell(counts.show(at_risk), key=counts.stand_in(at_risk)), found.positives
+        censored = counts.difference(at_risk, found.cases) if at_risk > found.cases else ""
         if is_small(positives):
-            positives, shown = 0, FEW
-        elif positives and (thin or is_small(total - positives)):
-            positives, shown = cases, "nearly all"
-        rate = positives / cases if cases and positives == first.positives and not thin else None
-        rows.append(
-            DiseaseRow(
-                code=first.disease,
-                name=first.name,
-                cases=counts.show(first.cases),
-                positives=shown,
-                rate="" if rate is None else percent(rate),
-                order=(cases, positives, rate),
-                metrics=(Metrics(),) * len(results) if thin else results,
-                blank=HIDDEN if thin else "\N{EN DASH}",
-                reason=first.reason if first.auc is None and not thin else None,
-            )
+            return cls(cases, Cell(FEW, key=0), Cell(), censored)
+        if positives and (outcome.thin or is_small(reading.cases - positives)):
+            return cls(cases, Cell("nearly all", key=cases.key), Cell(), censored)
+        risk = Cell(percent(everyone.observed), key=round(everyone.observed, 4)) if everyone else Cell()
+        return cls(cases, Cell(f"{positives:,}", key=positives), risk, censored)
+
+
+def verdict_of(outcome: Outcome) -> Cell:
+    """On the leading pipeline's risks."""
+    trust = outcome.trust
+    if trust and trust.wrong:
+        return Cell(trust.verdict, key=2, tone="warning")
+    sound = trust and trust.verdict == "sound" and beats_chance(outcome.figures) and not outcome.thin
+    return Cell("sound", key=0) if sound else Cell("unclear", key=1, tone="blank")
+
+
+def ranked(reading: Reading) -> list[Outcome]:
+    """From the highest AUC down. Those that chance could explain follow, then hidden ones in no telling order."""
+    if len(reading.distinct) == 1:
+        return reading.outcomes
+
+    def place(outcome: Outcome) -> tuple[bool, float, bool, str]:
+        auc = None if outcome.thin else outcome.figures.auc
+        return auc is None or not beats_chance(outcome.figures), -(auc or -1), not outcome.thin, outcome.code
+
+    return sorted(reading.outcomes, key=place)
+
+
+def by_outcome(reading: Reading, terms: dict[str, str]) -> Table:
+    entries, several = reading.entries, len(reading.entries) > 1
+
+    def figures(outcome: Outcome) -> Iterator[Cell]:
+        for metric in METRICS:
+            for found in (entry.run.results.by_disease[outcome.column] for entry in entries):
+                interval = getattr(found, f"{metric}_interval", None)
+                cell = estimate(getattr(found, metric), interval, places(3 if metric in ("auc", "ap") else 2))
+                if metric == "calibration_slope" and not beats_chance(found):
+                    cell = blank()
+                # The shade is of what is surely there: the low end of the interval.
+                tint = round(max(interval[0] - 0.5, 0), 2) if metric == "auc" and interval else 0
+                yield blank(HIDDEN) if outcome.thin else evolve(cell, tint=tint)
+
+    def row(outcome: Outcome) -> Row:
+        counts, code = Counts.of(reading, outcome), outcome.code if outcome.code != outcome.name else ""
+        name = Cell(outcome.title, note=code, link=f"#outcome-{outcome.key}")
+        cells = [name, *figures(outcome), verdict_of(outcome), counts.positives, counts.at_risk, counts.risk]
+        return Row(cells, terms=terms[outcome.code])
+
+    columns = [
+        Column(capital(reading.noun), words=True, notes="Code"),
+        *(
+            Column(title, note=entry.name * several, view=metric * several)
+            for metric, title in METRICS.items()
+            for entry in entries
+        ),
+        Column("Risks are", note=reading.leader.name * several),
+        *map(Column, ("Events", "At risk", "Observed risk")),
+    ]
+    title = "By horizon" if len(reading.distinct) == 1 < len(reading.outcomes) else f"By {reading.noun}"
+    return Table("by-disease", title, columns, list(map(row, ranked(reading))))
+
+
+def by_model(reading: Reading) -> list[Table]:
+    entries, mean = reading.entries, "Mean " * (len(reading.outcomes) > 1)
+
+    def gap(entry: Entry) -> list[Cell]:
+        found = entry.run.difference if entry.means.auc is not None else None
+        if not (found and found.auc):
+            return [Cell("best") if found else blank(), Cell()]
+        p = "<0.001" if found.p_value is not None and found.p_value < 0.001 else figure(found.p_value)
+        return [estimate(found.auc, found.auc_interval, places(3, "+")), Cell(p)]
+
+    def ranking(entry: Entry) -> Row:
+        means = entry.means
+        cells = [Cell(entry.name), estimate(means.auc, means.auc_interval), estimate(means.ap, means.ap_interval)]
+        return Row(cells + gap(entry)[:gaps])
+
+    def risks(entry: Entry) -> Row:
+        means, seconds = entry.means, sum(entry.run.seconds)
+        values = (
+            means.expected_over_observed,
+            means.calibration_slope,
+            means.brier,
+            means.accuracy,
+            means.f_score,
+            seconds,
         )
-    return sorted(rows, key=lambda row: (-(row.metrics[0].auc or -1), row.blank != HIDDEN, row.code))
+        return Row([Cell(entry.name), *map(Cell, map(figure, values, (2, 2, 4, 3, 3, 1)))])
+
+    gaps = 0 if len(entries) == 1 else 1 if len(reading.distinct) == 1 else 2
+    first = headed("Model", f"{mean}AUC", "Average precision", *("Difference from best", "p")[:gaps])
+    second = headed(
+        "Model", "Expected / observed", "Calibration slope", "Brier score", "Accuracy", "F-score", "Seconds"
+    )
+    return [
+        Table("models", "Ranking patients", first, list(map(ranking, entries))),
+        Table("models-calibration", "Risks, decisions and time", second, list(map(risks, entries))),
+    ]
 
 
-def patient_rows(entries: Sequence[Entry]) -> Iterator[dict[str, Any]]:
-    def safe(cell: PatientRanking, share: float | None) -> float | None:
-        return None if share is None or splits_off_few(share, cell.patients) else share
+def judged_subgroups(reading: Reading) -> dict[tuple[str, str], Subgroup]:
+    groups = reading.leader.run.results.subgroups
+    return {(g.attribute, g.group): g for g in groups if not (g.too_small or is_small(g.cases, g.positives))}
 
-    rankings = [entry.run.results.by_patient for entry in entries]
+
+def by_subgroup(reading: Reading, groups: Sequence[Group]) -> Table | None:
+    judged = judged_subgroups(reading)
+
+    def figures(found: Subgroup | None) -> list[Cell]:
+        if found is None:
+            return [blank("too small"), Cell(), Cell()]
+        ratio = estimate(found.expected_over_observed, found.expected_over_observed_interval, places(2))
+        return [estimate(found.auc, found.auc_interval), ratio, Cell(figure(found.calibration_slope, 2))]
+
+    rows = [
+        Row([Cell(g.name), *figures(judged.get((g.attribute, g.name))), Cell(g.cases)], capital(g.attribute))
+        for g in groups
+    ]
+    columns = headed(
+        "Group", "Mean " * (len(reading.outcomes) > 1) + "AUC", "Expected / observed", "Calibration slope", "Cases"
+    )
+    return Table("by-subgroup", "By subgroup", columns, rows, "Attribute") if judged else None
+
+
+def by_patient(reading: Reading) -> Table | None:
+    def safe(cell: PatientRanking, share: float | None) -> Cell:
+        return Cell(figure(None if share is None or splits_off_few(share, cell.patients) else share))
+
+    rankings = [entry.run.results.by_patient for entry in reading.entries]
     counts = Nested.of(cell.patients for cell in reversed(rankings[0]))
-    for cells in zip(*rankings, strict=True):
-        first = cells[0]
-        yield {
-            "days": first.days,
-            "metric": first.metric,
-            "patients": counts.show(first.patients),
-            "shares": [safe(cell, cell.value) for cell in cells] + [safe(first, first.upper_bound)],
-        }
-
-
-def top_events(
-    entries: Sequence[Entry], diseases: Sequence[DiseaseRow]
-) -> list[tuple[DiseaseRow, dict[Entry, list[TopEvent]]]]:
-    """Each pipeline's events for the commonest diseases, from the commonest down."""
-    found: dict[str, dict[Entry, list[TopEvent]]] = defaultdict(lambda: defaultdict(list))
-    for entry in entries:
-        for event in entry.run.insight.top_events:
-            if event.patients >= LEAST and not entry.run.floor:
-                found[event.disease][entry].append(event)
-    commonest = sorted((row for row in diseases if row.code in found), key=lambda row: -row.order[1])
-    return [(row, found[row.code]) for row in commonest[:MOST_DISEASES_TO_CHOOSE]]
-
-
-def known_shares(result: StudyResult) -> dict[str, float | None]:
-    """For a validated model, the share of events that it knows: in all, and by kind."""
-    if not result.coverage:
-        return {}
-    totals = {"all events": result.data["events"], **result.data["events_by_kind"]}
-    shares = {"all events": result.coverage["known_events"], **result.coverage["known_events_by_kind"]}
-    # A whole percentage of several hundred no longer tells one count from the next.
-    return {
-        kind: None if (n := totals.get(kind, 0)) < 500 and splits_off_few(share, n) else share
-        for kind, share in shares.items()
-    }
+    rows = [
+        Row(
+            [
+                Cell(capital(first.metric)),
+                *(safe(cell, cell.value) for cell in (first, *rest)),
+                safe(first, first.upper_bound),
+            ],
+            f"Within {period(first.days)}: {counts.show(first.patients)} patients",
+        )
+        for first, *rest in zip(*rankings, strict=True)
+    ]
+    columns = headed("Measure", *(entry.name for entry in reading.entries), "Upper bound")
+    return (
+        Table("by-patient", "Each patient's highest risks", columns, rows, "Window")
+        if rows and len(reading.distinct) > 1
+        else None
+    )

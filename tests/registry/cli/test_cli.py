@@ -24,6 +24,9 @@ def test_a_run_writes_its_folder_and_its_study_file_repeats_it(cli, folder, tmp_
         "results.json",
         "predictions.parquet",
         "report.html",
+        "figures",
+        "tables",
+        "contents.txt",
     }
     results = json.loads((first / "results.json").read_text())
     assert (results["data"]["patients"], results["data"]["synthetic"]) == (300, False)

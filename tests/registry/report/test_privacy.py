@@ -11,9 +11,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ehrflow.report import curves, render
-from ehrflow.report.privacy import Nested, partition, safe_steps, without_locations, without_small_counts
-from ehrflow_core import Notice, PatientRanking
-from tests.report_studies import finished
+from ehrflow.report.privacy import (
+    Nested,
+    partition,
+    safe_decisions,
+    safe_steps,
+    without_locations,
+    without_small_counts,
+)
+from ehrflow_core import DiseaseResult, Notice, PatientRanking
+from ehrflow_core.metrics import HeldOut, decisions
+from tests.report_studies import finished, rescored
 
 FEW = range(1, 5)
 
@@ -23,22 +31,23 @@ def element(page, name):
 
 
 def rows(page, name):
-    found = re.findall("<tr.*?</tr>", element(page, name), re.DOTALL)[1:]
+    found = re.findall("<tr.*?</tr>", element(page, name), re.DOTALL)[2:]
     cells = (re.findall("<t[dh].*?</t[dh]>", row, re.DOTALL) for row in found)
-    return [[html.unescape(re.sub("<.*?>", "", cell)) for cell in row] for row in cells]
+    return [[html.unescape(re.sub("<.*?>", "", cell)).strip() for cell in row] for row in cells]
 
 
 def test_a_rare_disease_reads_the_same_whatever_its_count():
-    pages = [render(finished([80, count, 600 - count])) for count in FEW]
-    assert len({tuple(re.findall("<tr><th>Disease [12].*?</tr>", page, re.DOTALL)) for page in pages}) == 1
+    pages = [render(finished([20, count, 600 - count])) for count in FEW]
+    assert len({tuple(map(tuple, rows(page, "by-disease")[1:])) for page in pages}) == 1
+    assert len({element(page, "outcome-d01") + element(page, "outcome-d02") for page in pages}) == 1
     assert [row[1:] for row in rows(pages[0], "by-disease")[1:]] == [
-        [*["hidden"] * 4, "<5", "600", ""],
-        [*["hidden"] * 4, "nearly all", "600", ""],
+        [*["hidden"] * 4, "unclear", "<5", "600", ""],
+        [*["hidden"] * 4, "unclear", "nearly all", "600", ""],
     ]
 
 
 def test_a_mean_does_not_give_away_the_one_hidden_disease():
-    result = finished([80, 2])
+    result = finished([25, 2])
     page = render(result)
     assert f"{result.best.results.macro.auc:.3f}" in element(page, "comparison")
     assert f"{result.best.results.macro.ap:.3f}" not in element(page, "comparison")
@@ -53,14 +62,13 @@ def test_a_study_with_few_diagnoses_shows_no_figure_and_no_curve():
 
 def test_those_who_already_have_a_disease_cannot_be_counted():
     def row(already):
-        result = finished([50])
-        (run,) = result.runs
-        results = evolve(run.results, by_disease=(evolve(run.results.by_disease[0], cases=600 - already),))
-        return element(render(evolve(result, runs=(evolve(run, results=results),))), "by-disease")
+        result = finished([20, 20])
+        eligible = result.study.eligible.copy()
+        eligible[np.flatnonzero(~result.study.labels[:, 0])[:already], 0] = False
+        table = rows(render(rescored(result, eligible=eligible)), "by-disease")
+        return next(row[-2] for row in table if row[0].startswith("Disease 0"))
 
-    assert len({row(count) for count in FEW}) == 1
-    assert "about 600" in row(1)
-    assert ">595<" in row(5)
+    assert [row(count) for count in (1, 4, 5)] == ["about 600", "about 600", "595"]
 
 
 def test_the_cohort_reads_the_same_whatever_its_small_counts():
@@ -68,7 +76,7 @@ def test_the_cohort_reads_the_same_whatever_its_small_counts():
         sexes = ["female"] * (400 - count) + ["male"] * 200 + [None] * count
         rule = {"table": "patients", "action": "left out", "reason": "no identifier", "rows": count}
         result = finished(
-            [50],
+            [20],
             people={"sex": sexes, "race": ["white"] * 592 + ["Ainu"] * count + ["Sami"] * 4 + ["Inuit"] * (4 - count)},
             attrition={"patients": 900, "patients seen": 900 - count, "patients back": 600 + count, "cases": 600},
             data={"rules_applied": [rule], "events_by_kind": {"diagnosis": 70_000, "procedure": count}},
@@ -77,7 +85,7 @@ def test_the_cohort_reads_the_same_whatever_its_small_counts():
         return element(render(result), "cohort")
 
     (page,) = {section(count) for count in FEW}
-    assert [row[1:] for row in rows(page, "attrition")] == [
+    assert [row[2:0:-1] for row in rows(page, "attrition")] == [
         ["", "900"],
         ["<5", "about 900"],
         ["about 300", "about 600"],
@@ -90,20 +98,20 @@ def test_the_cohort_reads_the_same_whatever_its_small_counts():
 
 
 def test_a_blurred_total_is_blurred_in_the_caveat_too():
-    page = render(finished([30], cases=100, attrition={"patients": 103, "cases": 100}))
+    page = render(finished([20], cases=100, attrition={"patients": 103, "cases": 100}))
     assert "About 100 patients prove little" in page
     assert "103 patients" not in page
 
 
 def test_precision_by_patient_needs_five_hits():
-    result = finished([50])
+    result = finished([20, 20])
     cells = [(30, 3, 1 / 3), (60, 40, 0.05), (90, 42, 0.5)]
     ranked = tuple(
         PatientRanking(days=d, metric="precision@1", patients=n, value=v, upper_bound=1) for d, n, v in cells
     )
     run = evolve(result.runs[0], results=evolve(result.runs[0].results, by_patient=ranked))
     table = rows(render(evolve(result, runs=(run,))), "patients")
-    assert [row[0].partition("days ")[2] for row in table[::2]] == ["<5 patients", "about 42 patients", "42 patients"]
+    assert [row[0].partition("days: ")[2] for row in table[::2]] == ["<5 patients", "about 42 patients", "42 patients"]
     assert [row[1] for row in table[1::2]] == ["\N{EN DASH}", "\N{EN DASH}", "0.500"]
 
 
@@ -137,11 +145,26 @@ def test_each_step_of_a_curve_holds_none_or_five(steps):
 
 def test_a_curve_does_not_step_with_each_patient():
     rng = np.random.default_rng(0)
-    counted = [curves.Counted.of(rng.random(300), np.arange(300) < 23, np.linspace(0, 0.9, 41))]
-    steps = np.diff(curves.roc(counted).y * 23).round(6)
+    cases = HeldOut.of(rng.random(300), np.arange(300) < 23)
+    steps = np.diff(curves.mean([curves.roc(cases)]).y * 23).round(6)
     assert steps.sum() == 23
     assert steps[steps > 0].min() >= 5
-    assert 1 < len(curves.calibration(counted).x) <= 4
+    assert not any(group.positives in FEW or group.negatives in FEW for group in curves.calibration_groups(cases))
+
+
+@given(st.integers(0, 1000))
+def test_thresholds_never_differ_by_a_few_alarms(seed):
+    rng = np.random.default_rng(seed)
+    cases = HeldOut.of(risks := rng.beta(1, 6, 700), rng.random(700) < risks)
+    outcome = DiseaseResult(disease="", name="", cases=700, positives=cases.counts()[0])
+    shown = safe_decisions(decisions(cases, [0.3]), outcome)
+    alarms = np.array([(0, 0), cases.counts(), *((each.true_alarms, each.false_alarms) for each in shown)])
+    assert shown
+    assert not np.isin(alarms[:, None] - alarms, FEW).any()
+
+
+def test_one_patients_own_word_for_their_race_is_not_shown():
+    assert "Sami" not in render(finished([20], people={"race": ["white"] * 599 + ["Sami"]}))
 
 
 @pytest.mark.parametrize(
@@ -184,6 +207,7 @@ def test_settings_keep_locations_and_passwords_to_themselves():
         "topics": {"lexicon": "/home/a hush/terms.csv"},
         "lr": {"c": 0.25},
     }
-    page = render(finished([50], study_file=settings, plugins=dict.fromkeys(["warehouse", "topics", "lr"], "x 1.0")))
+    page = render(finished([20], study_file=settings, plugins=dict.fromkeys(["warehouse", "topics", "lr"], "x 1.0")))
     assert "c = 0.25" in page
+    assert "%5Blr%5D%0Ac%20%3D%200.25" in page  # the study file to download
     assert not re.search("hush|MRN|2015-06-07", page)

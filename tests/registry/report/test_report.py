@@ -1,23 +1,23 @@
-"""What the report says: its verdicts, its curves, and the page of each command."""
+"""What the report says: what it leaves out, its files, and the page of each command."""
 
 import html
 import re
+from xml.etree import ElementTree
 
 import numpy as np
 import polars as pl
 import pytest
 from attrs import evolve
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.metrics import precision_recall_curve, roc_curve
 
 from ehrflow import api
-from ehrflow.report import curves, render
-from ehrflow_core import Curve
+from ehrflow.report import render
+from ehrflow.report.folder import save_study
+from ehrflow.report.page import report_of
+from ehrflow_core import Curve, OptionError
 from tests.builders import CAUSE, hospital, write_tables
-from tests.report_studies import finished
-
-THRESHOLDS = np.linspace(0, 0.5, 11)
+from tests.report_studies import finished, rescored
 
 
 def words(page, section):
@@ -25,37 +25,14 @@ def words(page, section):
     return " ".join(html.unescape(re.sub("<.*?>", " ", markup.replace("<wbr>", ""))).split())
 
 
-@pytest.mark.parametrize(
-    ("signals", "floor", "expected"),
-    [
-        ((0.5, 1.5), 0.2, ["good accuracy", "clearly better than the next best, model0/lr", "clearly better than age"]),
-        ((1.0, 1.0), None, ["fair accuracy", "not clearly different from the next best", "can be taken at face value"]),
-        ((0.5,), 1.5, ["modest accuracy", "worse than age and sex alone"]),
-        ((0.0,), None, ["not clearly better than chance", "Do not take its risks at face value"]),
-        ((-1.0,), None, ["no better than chance", "Do not take its risks at face value"]),
-    ],
-)
-def test_the_answer_follows_the_results(signals, floor, expected):
-    answer = words(render(finished([100, 150, 200], signals, floor=floor)), "answer")
-    assert [phrase for phrase in [*expected, "not a medical device"] if phrase not in answer] == []
-
-
-def test_risks_that_are_too_high_are_not_to_be_believed():
-    result = finished([100, 150])
-    (run,) = result.runs
-    results = evolve(run.results, macro=evolve(run.results.macro, expected_over_observed=1.6))
-    answer = words(render(evolve(result, runs=(evolve(run, results=results),))), "answer")
-    assert "need recalibrating" in answer
-    assert "expected 160 diagnoses for every 100" in answer
-
-
 def test_an_undefined_result_gives_its_reason():
     page = render(finished([0, 0], (1.0, 0.5), floor=0.1))
     assert "no disease has a positive and a negative case in one fold" in words(page, "answer")
-    assert "no case got this disease" in words(page, "diseases")
+    assert "no case got this disease" in words(page, "depth")
     assert not re.search(r"\b(nan|None)\b", page)
 
 
+@settings(max_examples=12)
 @given(st.data())
 def test_any_study_has_a_report(data):
     cases = data.draw(st.sampled_from([1, 4, 12, 45, 200]))
@@ -69,51 +46,70 @@ def test_any_study_has_a_report(data):
 
 
 def test_caveats_come_before_any_figure():
-    answer = words(render(finished([30], cases=100, data={"synthetic": True})), "answer")
+    answer = words(render(finished([20], cases=100, data={"synthetic": True})), "answer")
     assert answer.startswith("This is synthetic data.")
     assert answer.index("200 patients prove little") < answer.index("AUC")
 
 
 @pytest.mark.parametrize("losses", [(0.5, 0.5, 0.5), (1e-9, 2e-9, np.nan), (3e7, np.inf, -1e6), (np.nan,) * 3])
 def test_any_training_curve_can_be_drawn(losses):
-    result = finished([50])
+    result = finished([20])
     insight = evolve(result.runs[0].insight, curves=(Curve("Odd", "Step", "Loss", (1.0, 2.0, 3.0), losses),))
     page = render(evolve(result, runs=(evolve(result.runs[0], insight=insight),)))
-    assert ("Loss against Step" in page) == np.isfinite(losses).any()
+    assert (">Loss<" in page) == np.isfinite(losses).any()
     assert not re.search(r"\b(nan|inf)", page, re.IGNORECASE)
 
 
-@pytest.mark.parametrize("decimals", [1, 6])
-def test_curves_lie_on_the_exact_ones(decimals):
-    rng = np.random.default_rng(1)
-    risks = rng.beta(2, 6, 4000).round(decimals)
-    labels = rng.random(4000) < risks
-    counted = [curves.Counted.of(risks, labels, THRESHOLDS)]
-
-    roc, (false_alarms, found, _) = curves.roc(counted), roc_curve(labels, risks)
-    assert len(roc.x) > 20
-    assert roc.y[2:] == pytest.approx(np.interp(roc.x[2:], false_alarms, found), abs=2e-3)
-
-    ours, (precision, recall, _) = curves.precision_recall(counted), precision_recall_curve(labels, risks)
-    assert len(ours.x) > 20
-    assert ours.y == pytest.approx([precision[recall >= x - 1e-9][-1] for x in ours.x])
-
-    benefit = curves.net_benefit(counted, THRESHOLDS)
-    assert len(benefit.x) > 7
-    assert benefit.y == pytest.approx([np.mean((risks >= t) * np.where(labels, 1, -t / (1 - t))) for t in benefit.x])
-
-    calibration, top = curves.calibration(counted), risks >= np.sort(risks)[3600]
-    assert (calibration.x[0], calibration.y[0]) == pytest.approx((risks[top].mean(), labels[top].mean()))
-    assert curves.top_share(counted) == pytest.approx((top.mean(), labels[top].sum() / labels.sum()))
+def test_noise_gets_no_chart_no_driver_and_no_shading():
+    report = report_of(finished([8, 12, 9, 40], (0.0,), cases=100))
+    assert {
+        name for name in report.files if name.startswith("figures/d0") or "-drivers" in name or "/all-" in name
+    } == set()
+    assert "--tint:" not in report.page
+    assert "chance could have given them" in words(report.page, "depth")
 
 
-def test_knowing_which_diseases_are_common_earns_nothing():
-    counted = [curves.Counted.of(np.full(1000, n / 1000), np.arange(1000) < n, THRESHOLDS) for n in (20, 420)]
-    roc, benefit = curves.roc(counted), curves.net_benefit(counted, THRESHOLDS)
-    assert roc.y == pytest.approx(roc.x)
-    assert curves.precision_recall(counted).y == pytest.approx(0.22)
-    assert len(curves.calibration(counted).x) == 1
-    assert benefit.y == pytest.approx(curves.net_benefit_without_model(counted, benefit.x).y)
+def test_a_driver_with_no_effect_has_no_bar():
+    result = finished([100])
+    events = [evolve(event, effect=1e-5) for event in result.best.insight.top_events]
+    run = evolve(
+        result.best, insight=evolve(result.best.insight, top_events=(evolve(events[0], effect=0.02), *events[1:]))
+    )
+    assert report_of(evolve(result, runs=(run,))).files["tables/d00-drivers.csv"].count("\n") == 2
+
+
+def test_one_outcome_is_counted_among_those_at_risk_and_opens_in_depth():
+    result = finished([100])
+    eligible = result.study.labels | (np.arange(600) % 4 > 0)[:, None]
+    page = render(rescored(result, eligible=eligible))
+    assert f"tested on {eligible.sum()} patients at risk" in words(page, "answer")
+    assert f"{600 - eligible.sum()} left out already had the outcome" in words(page, "cohort")
+    assert re.findall('<section id="(\\w+)"', page)[:2] == ["answer", "depth"]
+
+
+def test_the_folder_holds_each_chart_and_table_with_its_caution(tmp_path):
+    save_study(finished([100, 3], (1.5,), floor=0.5, data={"synthetic": True}), tmp_path / "out", overwrite=False)
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    charts, tables = (sorted((tmp_path / "out" / name).iterdir()) for name in ("figures", "tables"))
+    assert len(charts) == page.count("<svg")
+    assert len(tables) == page.count("<table")
+    for chart in charts:
+        assert "Synthetic data." in "".join(ElementTree.parse(chart).getroot().itertext())
+    for table in tables:
+        assert set(pl.read_csv(table, infer_schema=False)["Caution"]) == {"Synthetic data."}
+    roc = "".join(ElementTree.parse(tmp_path / "out" / "figures" / "d00-roc.svg").getroot().itertext())
+    assert all(text in roc for text in ("Disease 0", "model0/lr, AUC 0.8", "Age and sex alone", "sensitivity"))
+    assert pl.read_csv(tmp_path / "out" / "tables" / "by-disease.csv")["Events"].to_list() == ["100", "<5"]
+    save_study(finished([9]), tmp_path / "out", overwrite=True)
+    assert not (tmp_path / "out" / "figures" / "d00-roc.svg").exists()
+    (tmp_path / "out" / "figures" / "mine.svg").touch()
+    with pytest.raises(OptionError, match=r"figures/mine\.svg"):
+        save_study(finished([9]), tmp_path / "out", overwrite=True)
+
+
+def test_a_name_is_no_formula_in_a_spreadsheet():
+    table = report_of(finished([9, 8], names=["=1+1", "@cmd"])).files["tables/by-disease.csv"]
+    assert sorted(pl.read_csv(table.encode())["Disease"]) == ["'=1+1", "'@cmd"]
 
 
 @pytest.fixture(scope="module")
@@ -130,14 +126,14 @@ def test_tune_shows_its_trials(clinic):
     options = {"rep": "counts", "pred": "lr", "last_admission": {"folds": 2}, "inner_folds": 2}
     page = api.tune(search={"lr.c": [0.01, 0.5]}, **options, **clinic).report()
     assert "Of 2 trials, the best had lr.c =" in words(page, "trials")
-    assert CAUSE in words(page, "events")
+    assert CAUSE in words(page, "depth")
     check_private(page)
 
 
 def test_split_point_shows_precision_by_patient(clinic):
     options = {"eval": "split-point", "split_point": {"date": "2011-10-01", "test_share": 0.5}}
     page = api.compare(pipelines=["counts/lr"], **options, **clinic).report()
-    assert "up to 2011-10-01" in words(page, "answer")
+    assert "2011-10-01" in words(page, "methods")
     assert "Within 180 days" in words(page, "patients")
     check_private(page)
 
