@@ -2,7 +2,6 @@
 
 from ehrflow_core.metrics.by_patient import rank_by_patient
 from ehrflow_core.metrics.calibration import Calibration, calibrate
-from ehrflow_core.metrics.decisions import SHARES_FLAGGED, Decision, decisions, net_benefit
 from ehrflow_core.metrics.evaluation import SUBGROUP_PATIENTS, SUBGROUP_POSITIVES, score_study, subgroups_of
 from ehrflow_core.metrics.held_out import HeldOut
 from ehrflow_core.metrics.incidence import cumulative_incidence
@@ -17,7 +16,8 @@ from ehrflow_core.metrics.ranking import (
     measure_all,
     rankings,
 )
-from ehrflow_core.metrics.trust import (
+from ehrflow_core.metrics.thresholds import SHARES_FLAGGED, Decision, decisions, net_benefit
+from ehrflow_core.metrics.verdicts import (
     RiskGroup,
     Trust,
     joined,
