@@ -10,6 +10,7 @@ NAMES = (
     "metrics",
     "loading",
     "parquet_loading",
+    "fhir_loading",
     "assembling",
     "tagging",
     "sda",
