@@ -1,55 +1,17 @@
-"""One spelling for each code, and a number for it."""
+"""A number for each code."""
 
 from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
 
-from ehrflow_core import CODES, ICD9, ICD10, KINDS, DataError, Ints
+from ehrflow_core import CODES, KINDS, DataError, Ints
+from ehrflow_core.assemble.spellings import refuse_ranges, standard_codes
 from ehrflow_core.tables import Tallies
 
-LOCAL = "LOCAL"
-ICD10_PROCEDURES = "ICD10PCS"
 TABLE_OF_KIND = {kind: "diagnoses" if kind == "diagnosis" else f"{kind}s" for kind in KINDS}
 BILLED = ("diagnosis", "procedure")
 IDENTITY = ["kind", "system", "code"]
-
-_SYSTEMS = {
-    **dict.fromkeys(["9", "09", "I9", "ICD9", "ICD09", "ICD9CM", "ICD9DX", "ICD9PROC", "ICD9PCS"], ICD9),
-    **dict.fromkeys(["10", "I10", "ICD10", "ICD10CM", "ICD10DX"], ICD10),
-    **dict.fromkeys(["SNOMED", "SNOMEDCT", "SCT"], "SNOMED"),
-    "ICD10PCS": ICD10_PROCEDURES,
-    "LOINC": "LOINC",
-    "RXNORM": "RxNorm",
-    "NDC": "NDC",
-}
-
-
-def standard_system(system: pl.Expr) -> pl.Expr:
-    """`ICD9CM` for `icd-9-cm` and the like. Other names stay, without the colon that separates a key's parts."""
-    system = system.cast(pl.String).str.strip_chars()
-    bare = system.str.to_uppercase().str.replace(r"\.0$", "").str.replace_all("[^A-Z0-9]", "")
-    return bare.replace_strict(_SYSTEMS, default=system.str.replace_all(":", "_"), return_dtype=pl.String)
-
-
-def standard_codes(codes: pl.DataFrame) -> pl.DataFrame:
-    """Respell the columns `system` and `code` as `Records` holds them. A code that says nothing becomes null."""
-    kind, system, code = (pl.col(name) for name in IDENTITY)
-    codes = codes.with_columns(
-        kind.cast(pl.String),
-        standard_system(system).replace("", None).fill_null(LOCAL),
-        code.cast(pl.String).str.strip_chars().str.normalize("NFC"),
-    )
-    procedure = kind == "procedure"
-    # The dot shows how many leading zeros are missing: 38.9 can only be 038.9.
-    padded = code.str.replace(r"^(\d)([.,]|$)", "0${1}${2}")
-    padded = pl.when(procedure).then(padded).otherwise(padded.str.replace(r"^(\d\d)([.,]|$)", "0${1}${2}"))
-    icd = pl.when(system == ICD9).then(padded).otherwise(code).str.to_uppercase().str.replace_all("[^A-Z0-9]", "")
-    icd = pl.when(procedure | icd.str.contains(r"\d")).then(icd)
-    return codes.with_columns(
-        code=pl.when(system.is_in([ICD9, ICD10, ICD10_PROCEDURES])).then(icd).otherwise(code).replace("", None),
-        system=pl.when(procedure & (system == ICD10)).then(pl.lit(ICD10_PROCEDURES)).otherwise(system),
-    )
 
 
 class CodeBook:
@@ -73,6 +35,7 @@ class CodeBook:
     def _learn(self, new: pl.DataFrame) -> None:
         if strange := set(new["kind"]) - set(KINDS):
             raise DataError(f"An event is of kind {strange.pop()!r}; a source must give one of {', '.join(KINDS)}.")
+        refuse_ranges(new)
         standard = standard_codes(new.select(IDENTITY))
         self._spellings = pl.concat([self._spellings, new], rechunk=True)
         self._standard = pl.concat([self._standard, standard])

@@ -1,7 +1,10 @@
 """What codes mean: ICD, disease groups, hierarchies, drug names and code maps."""
 
-from ehrflow_core.codes import icd
-from ehrflow_core.codes.descriptors import apply_code_map, normalise_drugs
+from ehrflow_core.codes.code_maps import apply_code_map
+from ehrflow_core.codes.coding import Coding, has_open_short_codes, with_short_codes_settled
+from ehrflow_core.codes.concepts import link_concepts
+from ehrflow_core.codes.drugs import normalise_drugs
+from ehrflow_core.codes.finding import find_disease
 from ehrflow_core.codes.grouping import group_codes, name_codes, recoded_diseases, sex_of_diseases, translate_codes
 from ehrflow_core.codes.hierarchy import CCS, broader_concepts, category
 from ehrflow_core.codes.icd import (
@@ -15,20 +18,25 @@ from ehrflow_core.codes.icd import (
 )
 from ehrflow_core.codes.names import search_terms
 from ehrflow_core.codes.selection import Selection, select_diagnoses, select_groups
+from ehrflow_core.codes.spans import with_lists
+from ehrflow_core.codes.tidying import tidy_codes
 
 __all__ = [
     "CCS",
     "ICD_SHAPES",
     "OTHER_VERSION",
+    "Coding",
     "Selection",
     "apply_code_map",
     "billable_titles",
     "broader_concepts",
     "category",
     "category_of",
+    "find_disease",
     "group_codes",
-    "icd",
+    "has_open_short_codes",
     "icd_titles",
+    "link_concepts",
     "name_codes",
     "normalise_drugs",
     "recoded_diseases",
@@ -37,6 +45,9 @@ __all__ = [
     "select_diagnoses",
     "select_groups",
     "sex_of_diseases",
+    "tidy_codes",
     "translate_codes",
     "translate_icd",
+    "with_lists",
+    "with_short_codes_settled",
 ]

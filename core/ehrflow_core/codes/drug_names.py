@@ -1,6 +1,7 @@
 """The ingredients of a drug, from its name as somebody typed it."""
 
 import re
+from typing import NamedTuple
 
 _NUMBER = r"\d*[.,]?\d+(?:,\d{3})*"
 _UNIT = r"(?:m?cg|[mµμu]?g|gm|grams?|kg|ml|l|meq|mmol|m?iu|units?|u|hours?|hrs?|h|days?|actuat|act|dose|puffs?)\b"
@@ -54,19 +55,78 @@ _WORD = re.compile(r"[\w#=]+(?:(?<=\d)-[a-z]+)?")
 _BETWEEN_INGREDIENTS = re.compile(r"\bw/|[/+&;]|\b(?:and|with)\b|(?<=[a-z]{5})\s*-+\s*(?=[a-z]{5})|\s-\s")
 
 
-def ingredients_of(name: str) -> str:
+class _Rules(NamedTuple):
+    rewrites: tuple[tuple[re.Pattern[str], str], ...]
+    forms: frozenset[str]
+    salts: frozenset[str]
+
+
+_MORE_FORMS = """
+    injector autoinjector metered dry powdered system mucosal pack implant gum shampoo emulsion for ophthalmological
+    intranasal inhalant nebuliser nebulised gastro resistant orodispersible soluble sachet sachets ampoule pessary
+    intradermal intrathecal intraarticular ivpb piggyback premixed injections patches gelcap caplets troche wafer
+    mouthwash intrauterine dispersion liquigel flexpen kwikpen solostar nebule nebules respules mr
+"""
+_MORE_SALTS = """
+    malate tosylate tosilate ditosylate mesilate dimesylate camsylate esylate edisylate napsylate benzoate carbonate
+    nitrate diacetate hemifumarate hemitartrate hydrogen dipotassium trisodium hemihydrate dihydrate sesquihydrate
+    anhydrous furoate dipropionate valerate acetonide butyrate pamoate embonate decanoate enanthate cypionate palmitate
+    stearate ethylsuccinate methylsulfate methylbromide saccharate aspartate meglumine dimeglumine olamine trometamol
+    erbumine medoxomil cilexetil etexilate axetil proxetil mofetil zinc diphosphate trifenatate propanediol
+"""
+# Drugs whose salt is often written metal first.
+_AFTER_A_METAL = (
+    r"(?:valproate|fusidate|cromogl[iy]cate|cromolyn|nitroprusside|docusate|picosulfate|warfarin|naproxen|phenytoin"
+    r"|leucovorin|folinate|clavulanate|canrenoate|losartan|montelukast|mycophenolate"
+    r"|\w+(?:statin|prazole|thyroxine|parin|cillin|dronate|fenac|profen|barbital))"
+)
+_MORE_REWRITES = (
+    (r"(?<=\d) ?unts?\b|\bi\.u\.?|\binternational units?\b", " units"),
+    (r"(?<=\d) ?(?:micrograms?|milligrams?)\b", " mg"),
+    (r"(?<=[lgt])/(?:inh|inhalation|spray|actuation|tab|tablet|vial|min)\b", ""),
+    (r"\ba?nda\d{6}\b|\babuse-deterrent\b|\bauto-(?=injector)|\b(?<=metered )dose\b|\bu-?[1-5]00\b", " "),
+    (r"\b(?:gastro-resistant|preservative[- ]free|pre-filled|metered-dose)\b", " "),
+    (rf"\b(?:sodium|disodium|potassium|calcium|magnesium) (?={_AFTER_A_METAL}\b)", ""),
+    (r"\b(?:valproic acid|divalproex|valproate semisodium)\b", "valproate"),
+    (r"(dron|fusid|mycophenol|clavulan)ic acid\b", r"\1ate"),
+    (rf"\b(alfa|alpha|beta) {DOSE}", r"\1"),
+    (r"\binert ingredients\b|\bdrug implant\b", " "),
+    (r"(?:^\{|(?<= / ))\d+ \((.*?)\)", r"\1"),  # RxNorm's packs: {21 (...) / 7 (...) }
+    (r"\bsulph", "sulf"),
+    (r"\bparacetamol\b", "acetaminophen"),
+    (r"\bsalbutamol\b", "albuterol"),
+    (r"\bfrusemide\b", "furosemide"),
+    (r"\bglibenclamide\b", "glyburide"),
+    (r"\blignocaine\b", "lidocaine"),
+    (r"\b(nor)?adrenaline\b", r"\1epinephrine"),
+    (r"\bglyceryl trinitrate\b", "nitroglycerin"),
+    (r"\bacetylsalicylic acid\b", "aspirin"),
+)
+# A saved model knows drugs by the descriptors of its own edition.
+_EDITIONS = {
+    1: _Rules(_REWRITES, _FORM_WORDS, _SALT_WORDS),
+    2: _Rules(
+        (*((re.compile(pattern), replacement) for pattern, replacement in _MORE_REWRITES), *_REWRITES),
+        _FORM_WORDS | set(_MORE_FORMS.split()),
+        _SALT_WORDS | set(_MORE_SALTS.split()),
+    ),
+}
+
+
+def ingredients_of(name: str, edition: int) -> str:
     """Lower case, without dose, form, route or salt. A combination lists its ingredients in alphabetical order."""
+    rules = _EDITIONS[edition]
     typed = text = " ".join(name.casefold().split())
-    for pattern, replacement in _REWRITES:
+    for pattern, replacement in rules.rewrites:
         text = pattern.sub(replacement, text)
-    found = {_ingredient(part) for part in _BETWEEN_INGREDIENTS.split(text)} - {""}
+    found = {_ingredient(part, rules) for part in _BETWEEN_INGREDIENTS.split(text)} - {""}
     reduced = "/".join(sorted(found)) or typed
     # Until nothing changes, so that exported records read back the same.
-    return reduced if reduced == typed else ingredients_of(reduced)
+    return reduced if reduced == typed else ingredients_of(reduced, edition)
 
 
-def _ingredient(text: str) -> str:
-    words = [_SHORT_FOR.get(word, word) for word in _WORD.findall(text) if word not in _FORM_WORDS]
+def _ingredient(text: str, rules: _Rules) -> str:
+    words = [_SHORT_FOR.get(word, word) for word in _WORD.findall(text) if word not in rules.forms]
     if not _SALT_IS_DRUG.match(" ".join(words)):
-        words[1:] = [word for word in words[1:] if word not in _SALT_WORDS]
+        words[1:] = [word for word in words[1:] if word not in rules.salts]
     return " ".join(words).replace("#", " ")

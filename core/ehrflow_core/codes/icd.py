@@ -107,6 +107,3 @@ def icd_titles(codes: pl.Series, system: str, kind: str = "diagnosis") -> pl.Ser
     if kind == "diagnosis":
         return nearest(codes, system, "title")
     return look_up(codes, billable_titles(system, kind), "title")
-
-
-SHAPES, recognise = ICD_SHAPES, recognise_icd

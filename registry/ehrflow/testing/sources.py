@@ -59,6 +59,9 @@ class SourceChecks(Checks):
         records = self.loaded
         for name, (schema, order) in _TABLES.items():
             table = getattr(records, name)
+            table = (
+                table.select(table.columns[: len(schema)]) if name == "codes" else table
+            )  # `link_concepts` adds some
             require(table.schema == schema, f"`{name}` has other columns or types than it should. {_USE_ASSEMBLE}")
             require(table.select(order).equals(table.select(order).sort(order)), f"`{name}` must be sorted by {order}.")
         events = records.events

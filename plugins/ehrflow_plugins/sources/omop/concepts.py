@@ -4,7 +4,7 @@ import polars as pl
 
 from ehrflow_core import ICD9, ICD10
 from ehrflow_core.assemble import LOCAL
-from ehrflow_core.codes import icd
+from ehrflow_core.codes import ICD_SHAPES, OTHER_VERSION, recognise_icd
 from ehrflow_plugins.sources.omop.vocabulary import ICD_VOCABULARIES
 
 _ICD9_CONCEPTS = (44_819_000, 44_839_000)  # OHDSI issued ICD-9-CM's identifiers as one block.
@@ -123,11 +123,11 @@ def _coded(system: pl.Expr, code: pl.Expr) -> pl.Expr:
 def _icd_versions(spellings: pl.DataFrame) -> pl.Series:
     """The ICD version of each `unstated` value, or null if it is no ICD code."""
     values = spellings["unstated"]
-    readings = icd.recognise(values)
+    readings = recognise_icd(values)
     can_be = {}
-    for system, shape in icd.SHAPES.items():
+    for system, shape in ICD_SHAPES.items():
         shaped = values.str.to_uppercase().str.contains(shape).fill_null(False)
-        shaped &= ~readings[icd.OTHER_VERSION[system]]
+        shaped &= ~readings[OTHER_VERSION[system]]
         real, alike = values.filter(shaped & readings[system]).n_unique(), values.filter(shaped).n_unique()
         in_use = real > 0 and real >= _REAL_SHARE * alike
         # A version in use also claims the codes that are newer than the tables.

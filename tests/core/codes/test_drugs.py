@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ehrflow_core import DataError
-from ehrflow_core.codes import apply_code_map, normalise_drugs
+from ehrflow_core.codes import normalise_drugs
 
 # Spellings on one line are one drug, and no two lines are.
 DRUGS = [
@@ -21,7 +20,7 @@ DRUGS = [
     ["Sodium Bicarbonate"],
     ["Calcium Chloride"],
     ["Calcium Gluconate"],
-    ["Insulin (Glargine)", "insulin glargine 100 units/mL pen"],
+    ["Insulin (Glargine)", "insulin glargine 100 units/mL pen", "3 ML insulin glargine 100 UNT/ML Pen Injector"],
     ["Insulin (Lispro)"],
     ["Humalog"],
     ["Humalog 75/25"],
@@ -32,6 +31,17 @@ DRUGS = [
     ["Drug 1", "drug 1 10 mg"],
     ["Drug 2"],
     ["Solution"],
+    ["sunitinib", "sunitinib malate", "SUNItinib Malate 50 MG Oral Capsule [Sutent]"],
+    ["valproate", "sodium valproate", "Valproate Sodium", "Valproic Acid 250 mg"],
+    ["levothyroxine", "sodium levothyroxine 50 micrograms"],
+    ["epoetin alfa", "1 ML Epoetin Alfa 4000 UNT/ML Injection [Epogen]"],
+    ["albuterol", "NDA020503 200 ACTUAT Albuterol 0.09 MG/ACTUAT Metered Dose Inhaler", "Salbutamol sulphate"],
+    ["norethindrone", "{28 (norethindrone 0.35 MG Oral Tablet) } Pack [Camila 28 Day]"],
+    ["olmesartan", "Olmesartan Medoxomil"],
+    ["Lithium", "Lithium Carbonate"],
+    ["Calcium Carbonate"],
+    ["Silver Nitrate"],
+    ["Sodium Polystyrene Sulfonate"],
 ]
 
 
@@ -48,7 +58,7 @@ def test_spellings_merge_and_drugs_stay_apart():
 @pytest.mark.parametrize(
     "codes",
     [
-        table(["00006494300", "11289", "A10BA02", "MED_001", "MED_002", "RX-10G", "0002-7510-01"]),
+        table(["00006494300", "11289", "A10BA02", "MED_001", "MED_002", "RX-10G", "12-34-5"]),
         table(["Warfarin 5 mg"], system="RxNorm"),
         table(["Sodium 24 hr"], kind="lab"),
     ],
@@ -64,54 +74,20 @@ def test_normalising_twice_changes_nothing(words):
     assert normalise_drugs(once).equals(once)
 
 
-CODES = pl.concat(
-    [
-        table(["HTN", "CHF", "K"], "diagnosis"),
-        table(["4280"], "diagnosis", "ICD9CM"),
-        table(["K"], "lab"),
-        table(["2823-3"], "lab", "LOINC").with_columns(name=pl.lit("Potassium")),
-    ]
-)
-
-
-def mapped(tmp_path, text):
-    (path := tmp_path / "map.csv").write_text(text)
-    return apply_code_map(CODES, path)
-
-
-def test_a_two_column_map_finds_the_icd_version(tmp_path):
-    result = mapped(tmp_path, "Local Code;Standard Code\nHTN;I10\nCHF;428.0\n428.0;I50.9\nK;\nunused;I10\n")
-    assert result.select("system", "code").rows()[:4] == [
-        ("ICD10CM", "I10"),
-        ("ICD9CM", "4280"),
-        ("LOCAL", "K"),
-        ("ICD10CM", "I509"),
-    ]
-    assert result[4:].equals(CODES[4:])
-
-
-def test_a_mapped_code_joins_the_standard_one_in_the_data(tmp_path):
-    result = mapped(tmp_path, "code,standard_code,kind\nK,2823-3,labs\nK,2823-3,lab\n")
-    assert result.row(4) == result.row(5) == ("lab", "LOINC", "2823-3", "Potassium")
-    assert result.row(2) == CODES.row(2)
-
-
-def test_stated_systems_and_names(tmp_path):
-    result = mapped(tmp_path, "system,code,standard_system,standard_code,name\nlocal,HTN,snomed-ct,38341003,High\n")
-    assert result.row(0) == ("diagnosis", "SNOMED", "38341003", "High")
-
-
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("system", "spellings", "code"),
     [
-        ("code,standard_code\nHTN,I10\nHTN,I11.0\n", "both ICD10CM I10 and ICD10CM I110"),
-        ("code,standard_code\nHTN,E8881\n", "standard_system"),
-        ("code,standard_code\nnone,I10\n", "No local code"),
-        ("code,standard_code\n,I10\n", "no local code"),
-        ("code,other\nHTN,I10\n", "standard_code"),
-        ("code,standard_code,kind\nHTN,I10,illness\n", "illness"),
+        ("NDC", ["0002-7510-01", "00002-7510-01", "00002751001", "2751001", "2751001.0"], "00002751001"),
+        ("LOCAL", ["50090-347-01", "50090-0347-1", "50090 0347 01", "50090034701"], "50090034701"),
+        ("RxNorm", ["11289", "11289.0"], "11289"),
+        ("LOCAL", ["a10ba02", "A10BA02"], "A10BA02"),
     ],
 )
-def test_a_faulty_map_is_refused(tmp_path, text, message):
-    with pytest.raises(DataError, match=message):
-        mapped(tmp_path, text)
+def test_a_drug_code_has_one_spelling(system, spellings, code):
+    assert set(normalise_drugs(table(spellings, system=system))["code"]) == {code}
+
+
+def test_the_first_edition_keeps_its_descriptors():
+    names = ["Sunitinib Malate", "sodium valproate", "insulin glargine 100 UNT/ML", "0002-7510-01", "Warfarin 5 mg"]
+    expected = ["sunitinib malate", "sodium valproate", "insulin glargine unt/ml", "0002-7510-01", "warfarin"]
+    assert normalise_drugs(table(names), edition=1)["code"].to_list() == expected
