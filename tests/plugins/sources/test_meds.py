@@ -140,6 +140,9 @@ def test_overwrite_spares_other_meds_data(tmp_path):
         Meds().export(records, tmp_path / "theirs", CONTEXT, overwrite=True)
     for overwrite in (False, True):
         Meds().export(records, tmp_path / "ours", CONTEXT, overwrite=overwrite)
+    (tmp_path / "ours/metadata/mine.txt").write_text("added later")
+    with pytest.raises(OptionError, match=r"mine\.txt"):
+        Meds().export(records, tmp_path / "ours", CONTEXT, overwrite=True)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,25 @@ import numpy as np
 import polars as pl
 
 from ehrflow_core import NOTES, TIME, Context, Ints, Records
-from ehrflow_core.outputs import new_folder
+from ehrflow_core.outputs import FolderKind, new_folder
 from ehrflow_plugins.sources.meds import codes, folder
 
 ETL_NAME = "ehrflow"
 _SHARD_EVENTS, _SHARD_PATIENTS = 4_000_000, 10_000
+# Anybody's MEDS folder has most of these. Only one that was exported here is ours to replace.
+_EXPORT = FolderKind(
+    needs=(folder.IDENTIFIERS,),
+    others=(
+        *folder.METADATA,
+        folder.SPLITS,
+        "data/[0-9].parquet",
+        "data/[0-9]*[0-9].parquet",
+        "labels/*/0.parquet",
+        "SYNTHETIC.txt",
+    ),
+    listed_in="files.txt",
+    editable=True,
+)
 _ROWS = pl.DataFrame(
     schema={
         "patient": pl.Int32,
@@ -34,9 +48,7 @@ _ROWS = pl.DataFrame(
 
 
 def write_meds(records: Records, path: Path, context: Context, *, overwrite: bool) -> None:
-    # Anybody's MEDS folder has these names. Only one that was exported here is ours to replace.
-    ours = (path / folder.IDENTIFIERS).is_file()
-    with new_folder(path, overwrite=overwrite, owned=("data", "metadata", "labels", "SYNTHETIC.txt") * ours) as root:
+    with new_folder(path, overwrite=overwrite, owned=_EXPORT) as root:
         subjects = _subject_ids(records.patients["patient_id"])
         _write_metadata(records, subjects, root)
         bounds = _shard_bounds(records)

@@ -21,7 +21,7 @@ SUBJECT_COLUMNS = "metadata/subject_columns.parquet"
 ENCOUNTER_COLUMNS = "metadata/encounter_columns.parquet"
 # Columns of CODES that take a code apart again, if it ends in a unit or an answer.
 QUALIFIERS = ("plain_code", "plain_name", "stated_unit", "answer", "answer_name")
-_METADATA = (DATASET, CODES, IDENTIFIERS, PERIODS, SUBJECT_COLUMNS, ENCOUNTER_COLUMNS)
+METADATA = (DATASET, CODES, IDENTIFIERS, PERIODS, SUBJECT_COLUMNS, ENCOUNTER_COLUMNS)
 
 # Other names of a column. The earliest releases of 0.3 said patient_id.
 _ALIASES = {
@@ -79,7 +79,7 @@ def other_columns(path: Path, known: Collection[str]) -> dict[str, bool]:
 
 def other_files(root: Path, read: Collection[Path]) -> list[str]:
     """Those among the data and metadata that are not read."""
-    known = {*read, splits_file(root), *(root / name for name in _METADATA)}
+    known = {*read, splits_file(root), *(root / name for name in METADATA)}
     files = (path for name in ("data", "metadata") for path in _visible(root / name, "*"))
     return [path.relative_to(root).as_posix() for path in files if path not in known]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from ehrflow_core import TIME, Bools, Context, end_of_day
+from ehrflow_core import TIME, Context, end_of_day
 from ehrflow_core.tables import Tallies
 from ehrflow_plugins.sources.calendars import resulted
 from ehrflow_plugins.sources.meds import folder
@@ -49,10 +49,10 @@ class Shards:
     def facts(self, meanings: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
         """The rows about patients and stays, with their meaning and their extra columns; and those columns' names."""
         roles = meanings["role"]
-        has_role = (roles.is_not_null() & ~roles.is_in(["note", *LEFT_OUT])).to_numpy()
+        has_role = (~roles.is_in(["note", *LEFT_OUT])).fill_null(False)
         found, extras = [], dict[str, None]()
         for path, shard in zip(self._paths, self.shards, strict=True):
-            chosen = pl.Series(has_role.take(shard["code"].to_numpy())).arg_true()
+            chosen = has_role.gather(shard["code"]).arg_true()
             rows = shard[chosen]
             with folder.reading(path):
                 others = folder.other_columns(path, [*_REQUIRED, *_OPTIONAL, *_OF_SPELLINGS, *_OF_FACTS])
@@ -98,7 +98,7 @@ class Shards:
             if reasons.count():
                 for reason, count in reasons.gather(shard["code"]).drop_nulls().value_counts().iter_rows():
                     tallies.add("data", "left out", reason, count)
-            shard = shard.filter(is_event(meanings, shard))
+            shard = shard.filter(is_event(meanings))
             if static := shard["time"].null_count():
                 tallies.add("data", "adjusted", "static fact: dated at the patient's first event", static)
                 shard = shard.with_columns(time.fill_null(time.min().over("subject_id")))
@@ -112,9 +112,8 @@ class Shards:
             yield batch
 
 
-def is_event(meanings: pl.DataFrame, shard: pl.DataFrame) -> Bools:
-    meant = meanings["role"].is_null() | meanings["kind"].is_not_null()
-    return meant.to_numpy().take(shard["code"].to_numpy())
+def is_event(meanings: pl.DataFrame) -> pl.Expr:
+    return pl.lit(meanings["role"].is_null() | meanings["kind"].is_not_null()).gather("code")
 
 
 def read_notes(paths: Sequence[Path]) -> Iterator[pl.DataFrame]:

@@ -95,7 +95,12 @@ class Events:
         concept = pl.col("concept").fill_null(0)
         # A diagnosis may have an ICD code beside its concept. Otherwise the source matters only where none was mapped.
         by_source = pl.struct(concept, "source_concept", "source_value").hash()
-        for batch in table.batches(_columns(domain)):
+        columns = _columns(domain)
+        absent = {key: column for key, column in columns.items() if column.optional and not table.has(*column.names)}
+        # As constants, the columns that the table lacks cost nothing.
+        blanks = {key: pl.lit(None, column.dtype) for key, column in absent.items()}
+        for batch in table.batches({key: column for key, column in columns.items() if key not in absent}):
+            batch = batch.with_columns(**blanks)
             key = concept.reinterpret(signed=False)
             if domain.kind == "diagnosis":
                 key = by_source
@@ -103,7 +108,7 @@ class Events:
                 key = pl.when(concept == 0).then(by_source).otherwise(key)
             if domain.numeric:
                 batch = _with_results(batch)
-                if qualifiers := [name for name in _QUALIFIERS if batch[name].count()]:
+                if qualifiers := [name for name in _QUALIFIERS if _any(batch, name)]:
                     key = pl.struct(key.alias("key"), *qualifiers).hash()
             batch = batch.with_columns(moment("time"), key=key)
             kept = batch.select(*_VISIT, "time", "key", *_results(domain))
@@ -158,21 +163,23 @@ def _columns(domain: _Domain) -> dict[str, Column]:
 
 
 def _with_results(batch: pl.DataFrame) -> pl.DataFrame:
-    """Add each row's unit and answer. "High" beside a number is only its flag."""
-    value, coded, unit = pl.col("value"), pl.col("coded").replace(0, None), pl.col("unit_concept").replace(0, None)
-    text = pl.when(value.is_null(), coded.is_null()).then(pl.coalesce("worded", "source_worded"))
-    answer = pl.lit(None, pl.String)
-    if batch["worded"].count() or batch["source_worded"].count():
+    """Add each row's answer, and settle its unit. "High" beside a number is only its flag."""
+    value, coded = pl.col("value"), pl.col("coded").replace(0, None)
+    batch = batch.with_columns(answer=pl.lit(None, pl.String), answer_concept="coded")
+    if _any(batch, "worded", "source_worded"):
+        text = pl.when(value.is_null(), coded.is_null()).then(pl.coalesce("worded", "source_worded"))
         batch = batch.with_columns(worded=text)
-        value, answer = value.fill_null(number_in(pl.col("worded"))), answer_in(pl.col("worded"))
-    # The concept comes first, since an ETL may have converted the number to it.
-    return batch.with_columns(
-        value,
-        unit_concept=unit,
-        unit=pl.when(unit.is_null()).then("unit"),
-        answer_concept=pl.when(value.is_null() | ~coded.is_in(_FLAGS)).then(coded),
-        answer=answer,
-    )
+        batch = batch.with_columns(value.fill_null(number_in(pl.col("worded"))), answer=answer_in(pl.col("worded")))
+    if _any(batch, "coded"):
+        batch = batch.with_columns(answer_concept=pl.when(value.is_null() | ~coded.is_in(_FLAGS)).then(coded))
+    if _any(batch, "unit_concept"):
+        # The concept comes first, since an ETL may have converted the number to it.
+        batch = batch.with_columns(unit=pl.when(pl.col("unit_concept").fill_null(0) == 0).then("unit"))
+    return batch
+
+
+def _any(batch: pl.DataFrame, *names: str) -> bool:
+    return batch.select(pl.any_horizontal(pl.col(names).null_count() < pl.len())).item() is True
 
 
 def _results(domain: _Domain) -> Iterator[pl.Expr]:

@@ -10,6 +10,7 @@ from ehrflow_core import Context
 from ehrflow_plugins.simulator import write_hospital
 from ehrflow_plugins.sources.fhir import Fhir
 from ehrflow_plugins.sources.mimic import Mimic
+from ehrflow_plugins.sources.warehouse import Warehouse
 from tests.plugins.sources.fhir.resources import ICD10, concept, encoded, encounter, lines, patient, resource, to
 
 CONTEXT = Context()
@@ -99,7 +100,9 @@ def hospital(tmp_path_factory):
 
 
 def test_a_hospital_gives_the_same_predictions_as_its_plain_form(hospital):
-    plain, fhir = (ehrflow.load(hospital / name, source=name, progress=False) for name in ("warehouse", "fhir"))
+    plain, fhir = (
+        source.load(str(hospital / name), CONTEXT) for name, source in (("warehouse", Warehouse()), ("fhir", Fhir()))
+    )
     assert_frame_equal(fhir.readable(), plain.readable())
     assert_frame_equal(
         *(pl.concat(batch.notes for batch in side.notes()) for side in (fhir, plain)), check_row_order=False
