@@ -82,6 +82,19 @@ def test_a_simulated_folder_that_the_user_added_to_is_kept(command, tmp_path, ad
         command(*simulate)
 
 
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_meds_export_that_the_user_added_to_is_kept(command, folder, tmp_path, listed):
+    export = ["export", "--source", "warehouse", "--data", folder, "--format", "meds", "--out", tmp_path, "--overwrite"]
+    for _ in range(2):
+        command(*export)
+        if not listed:  # As version 0.1 wrote it.
+            for newer in (tmp_path / "files.txt", *tmp_path.glob("metadata/*_columns.parquet")):
+                newer.unlink()
+    (tmp_path / "metadata" / "notes.md").write_text("how we made it")
+    with pytest.raises(OptionError, match=r"notes\.md"):
+        command(*export)
+
+
 @pytest.mark.parametrize(
     "arguments", [["run", "--out", URL], ["run", f"--top={URL}"], [URL], ["predict", "host=db password=hunter2"]]
 )

@@ -18,6 +18,16 @@ from ehrflow_core.outputs import FolderKind, new_folder
 from ehrflow_plugins.sources.meds import codes, folder
 
 ETL_NAME = "ehrflow"
+# Anybody's MEDS folder has the other names. Only an export has the identifiers.
+_EXPORT = FolderKind(
+    needs=(folder.IDENTIFIERS,),
+    others=(
+        *(folder.DATASET, folder.CODES, folder.SPLITS, folder.PERIODS),
+        *("data/[0-9].parquet", "data/[0-9]*[0-9].parquet", "labels/*/0.parquet", "SYNTHETIC.txt"),
+    ),
+    listed_in="files.txt",
+    editable=True,
+)
 _SHARD_EVENTS, _SHARD_PATIENTS = 4_000_000, 10_000
 # Anybody's MEDS folder has most of these. Only one that was exported here is ours to replace.
 _EXPORT = FolderKind(
