@@ -5,13 +5,13 @@ import numpy as np
 from ehrflow_core import Bools, Ints
 from ehrflow_plugins.notes.cues.finder import Cues, Role
 from ehrflow_plugins.notes.layout import Layout, latest, marks, soonest
-from ehrflow_plugins.notes.words import QUERY, TICKED, UNTICKED
+from ehrflow_plugins.notes.words import PARAGRAPH, QUERY, TICKED, UNTICKED
 
 ANSWERS = {
     Role.YES: f"{{yes|y|true|present|positive|pos|+|reports|endorses|admits|{TICKED}}}",
     Role.NO: f"""
         {{no|n|false|none|never|nil|nope|negative|neg|absent|not present|not seen|not detected|{UNTICKED}}}
-        [patient|pt|he|she] {{denies|denied}}
+        [patient|pt|he|she] {{denies|denied}} [any]
         {{none|not}} {{reported|known|noted|identified}}
         {{no history|no hx|not at all|not really|never used|never smoked}}
     """,
@@ -27,6 +27,7 @@ _STILL_ASKS = """
     , or and in at on with during within since over when while for before ever now today recently currently lately
     history hx status present symptoms use diagnosis diagnosed dx y yes
 """.split()  # noqa: SIM905
+_TASKS = ("treat", "monitor", "follow", "check", "recheck", "trend", "discuss", "address", "reassess", "continue")
 _LONGEST_LABEL = 6
 
 
@@ -38,8 +39,8 @@ class Form:
         replies = replies.where(~layout.in_mention[replies.matches.starts])
         answers = replies.where(self._are_answers(replies))
         self.after_answers = marks(answers.matches.stops, len(layout.words))
-        answered = self._answers_to_labels(answers)
-        self._said = np.where(answered > 0, answered, self._signs_in_front(answers))
+        readings = [self._answers_below(replies), self._answers_to_labels(answers), self._signs_in_front(answers)]
+        self._said = np.select([reading > 0 for reading in readings], readings, 0)
 
     def says(self, role: Role) -> Bools:
         said: Bools = self._said == role.value
@@ -51,7 +52,7 @@ class Form:
         separators = words.among(_SEPARATORS)
         separated = separators[found.starts - 1]
         touches = layout.in_mention[found.starts - 1] & ~words.opens_line[found.starts]
-        closed = (layout.closes | words.opens_line | words.after_gap | words.among(["("]))[found.stops]
+        closed = (layout.closes | words.opens_line | words.after_gap | words.among(["(", "but"]))[found.stops]
 
         # "Cough: no sputum: yes" has another label and its answer next.
         colon = soonest(layout.colons | layout.stops, found.stops)
@@ -74,6 +75,20 @@ class Form:
         answers: Bools = separated & (closed | next_label | plain_yes) | touches & alternates | in_cell
         # Neither the "no" of "No: fever" nor the choices in "Fever (Y/N): N" answer anything.
         return answers & ~layout.colons[found.stops + words.among([")"])[found.stops]]
+
+    def _answers_below(self, replies: Cues) -> Ints:
+        """For each mention that heads a column, the role of the answer in the row below; 0 if there is none."""
+        words, starts, found = self._layout.words, self._layout.mentions.starts, replies.matches
+        cells = np.flatnonzero(words.opens_line | words.after_gap)
+        line, below = latest(words.opens_line, starts), soonest(words.opens_line, starts + 1)
+        end = soonest(words.opens_line | words.among([PARAGRAPH]), np.minimum(below + 1, len(words) - 1))
+        first, own, first_below, last = (np.searchsorted(cells, at, "right") for at in (line, starts, below, end - 1))
+        width = first_below - first
+        aligned = (width > 1) & (last - first_below + 1 == width) & ~words.among([PARAGRAPH])[below - 1]
+        only_answers = latest(~found.covers(len(words)), end - 1) < below
+        roles = np.zeros(len(words), dtype=np.int8)
+        roles[found.starts] = replies.roles
+        return np.where(aligned & only_answers, roles[cells[np.minimum(own + width, len(cells)) - 1]], 0)
 
     def _answers_to_labels(self, answers: Cues) -> Ints:
         """For each mention, the role of the answer to the label or question that it is in; 0 if there is none."""
@@ -100,7 +115,11 @@ class Form:
         queried = asked | words.among([QUERY])[stops] & layout.closes[np.minimum(stops + 1, len(words) - 1)]
         # "Since when has she had asthma?" and "How bad is the pain?" take it for granted.
         granted = latest(words.among(["how", "when", "what", "where", "your"]), starts) >= np.maximum(opening, 0)
-        return np.select([in_label & asks & listed, queried & asks & ~granted], [roles, Role.UNANSWERED.value], 0)
+        # "Fever:   Cough: yes" was left blank.
+        blank = layout.colons[stops] & (np.append(starts[1:], 0) == stops + 1) & np.append(in_label[1:], False)
+        blank &= layout.fields[np.minimum(stops + 1, len(words) - 1)]
+        unanswered = queried & asks & ~granted | blank
+        return np.select([in_label & asks & listed, unanswered], [roles, Role.UNANSWERED.value], 0)
 
     def _signs_in_front(self, answers: Cues) -> Ints:
         """For each mention, the role of a box or a minus sign before it; 0 if there is none."""
@@ -109,12 +128,14 @@ class Form:
         boxes = (words.among([TICKED, UNTICKED]) | column) & ~answers.matches.covers(len(words))
         box = latest(boxes, starts)
         lead = latest(~layout.in_mention & ~words.among(["history", "hx", "h", "o", "of", "or"]), starts - 1)
-        boxed = (box >= 0) & (box == lead) & (latest(layout.breaks | layout.fields, starts) <= box + 1)
+        # One word may describe the concept, but an empty box before a task, "[ ] CT for stroke", denies nothing.
+        near = (box == lead) | (box == lead - 1) & ~words.among(_TASKS)[lead]
+        boxed = (box >= 0) & near & (latest(layout.breaks | layout.fields, starts) <= box + 1)
 
         # A dash is a bullet, unless a comma comes before it or its line also has a plus.
         plus = words.among(["+"]) & np.roll(layout.in_mention, -1)
         line = latest(words.opens_line, starts)
         signed = latest(plus, soonest(words.opens_line, starts + 1) - 1) >= line
         minus = words.dashed[starts] & (signed | words.among([","])[starts - 1])
-        ticked = boxed & words.among([TICKED, "y"])[box]
-        return np.select([ticked, boxed | minus], [Role.YES.value, Role.NO.value], 0)
+        ticked = words.among([TICKED, "y"])[box]
+        return np.select([boxed & ticked & (box == lead), boxed & ~ticked | minus], [Role.YES.value, Role.NO.value], 0)

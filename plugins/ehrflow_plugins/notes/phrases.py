@@ -43,18 +43,21 @@ class PhraseFinder:
 
         lists = pl.Series(phrases, dtype=pl.String).str.split(" ")
         words = lists.explode(empty_as_null=False)
-        self._vocabulary = pl.Enum(words.unique())
-        encoded = _encode(words.cast(self._vocabulary).to_physical().cast(pl.UInt32).to_numpy() + 1)
+        distinct = words.unique()
+        self._vocabulary = {word: number for number, word in enumerate(distinct.to_list(), 1)}
+        encoded = _encode(words.cast(pl.Enum(distinct)).to_physical().cast(pl.UInt32).to_numpy() + 1)
         ends = (offsets_of(lists.list.len().to_numpy()) * _WIDTH).tolist()
         patterns = (encoded[start:stop] for start, stop in pairwise(ends))
         self._automaton = BytesAhoCorasick(patterns, matchkind=MatchKind.LeftmostLongest)
 
-    def find(self, words: Words, *, any_number: bool = False) -> Matches:
-        """With `any_number`, a phrase's `#` matches every word that begins with a digit."""
-        numbers = words.numbered(self._vocabulary, any_number=any_number)
+    def find(self, words: Words, *, any_number: bool = False, gaps: Bools | None = None) -> Matches:
+        """With `any_number`, `#` matches every word that begins with a digit. No match runs into a word of `gaps`."""
+        places = np.flatnonzero([] if gaps is None else gaps)
+        numbers = np.insert(words.numbered(self._vocabulary, any_number=any_number), places, 0)
         found = self._automaton.find_matches_as_indexes(_encode(numbers))
         phrases, starts, stops = np.fromiter(chain.from_iterable(found), np.int64, 3 * len(found)).reshape(-1, 3).T
-        return Matches(phrases, starts // _WIDTH, stops // _WIDTH)
+        shift = np.searchsorted(places + np.arange(len(places)), starts // _WIDTH)
+        return Matches(phrases, starts // _WIDTH - shift, stops // _WIDTH - shift)
 
 
 def _encode(numbers: Ints) -> bytes:

@@ -56,7 +56,7 @@ class Scopes:
         found = cues.matches
         closes = layout.closes[found.stops]
         leads = cues.are(Role.EITHER_SIDE) & layout.in_mention[found.stops] & ~closes
-        self._before = found.where(cues.are(Role.BEFORE) | cues.are(Role.CLOSING) & ~closes)
+        self._before = found.where(cues.are(Role.BEFORE, Role.HEADING) | cues.are(Role.CLOSING) & ~closes)
         self._phrases = found.where(cues.are(Role.PHRASE, Role.BOTH_SIDES) | cues.are(Role.VERDICT) & ~closes)
         self._just_before = found.where(cues.are(Role.JUST_BEFORE) | leads)
         trails = cues.are(Role.EITHER_SIDE) & ~leads | cues.are(Role.CLOSING, Role.VERDICT) & closes
@@ -156,7 +156,7 @@ class Scopes:
         # In "DVT/PE prophylaxis" and "fall and seizure precautions", the cue touches a run of mentions.
         after = soonest(~layout.in_mention & ~layout.words.among(["and", "pe", "gi"]) | layout.breaks, self._stops)
         adjoins = (after - self._stops <= 1 + layout.words.among(["and"])[self._stops]) & ~layout.closes[after]
-        followed = self._first_words(Role.JUST_AFTER, Role.BOTH_SIDES)[after] & adjoins
+        followed = self._first_words(Role.JUST_AFTER, Role.HEADING, Role.BOTH_SIDES)[after] & adjoins
         governed: Bools = (cue >= 0) & ((gap == 0) | alternative) & unbroken | followed
         return governed
 

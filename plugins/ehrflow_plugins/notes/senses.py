@@ -89,7 +89,8 @@ def meant(words: Words, mentions: Matches) -> Bools:
     ends = mentions.stops - 1
     alone = (mentions.starts == ends) | words.among(["v"])[ends]  # the V of "N/V"
     doubtful = alone & words.among([*_NOT_AFTER, *_AMBIGUOUS])[ends]
-    places = (ends[doubtful, None] + np.array(_REACH)).clip(max=len(words) - 1)
+    places = (ends[doubtful, None] + np.array(_REACH)).clip(-1, len(words) - 1)
+    places[words.notes[places] != words.notes[ends[doubtful], None]] = -1  # Beyond its note, there is only a paragraph.
     flags = (mentions.covers(len(words))[places].tolist(), (words.opens_line | words.after_gap)[places].tolist())
     wanted: Bools = ~doubtful
     wanted[doubtful] = [
@@ -106,7 +107,7 @@ def _is_clinical(word: dict[int, str], in_mention: dict[int, bool], apart: dict[
     before = "." if apart[0] or (word[-2] in ("age", "at", "type", "x") and word[-1].isdigit()) else _shape(word[-1])
     after = _shape(word[1])
     # "TB: 0.8" and "AF, VSS" look past the mark.
-    value = _shape(word[2]) if after in (":", ",") and not word[2].isdigit() else after
+    value = _shape(word[2]) if after in (":", ",", ".") and not word[2].isdigit() else after
     if before in _NOT_AFTER.get(own, ()) or (value in _NOT_BEFORE.get(own, ()) and not apart[1]):
         return False
     if own not in _AMBIGUOUS:

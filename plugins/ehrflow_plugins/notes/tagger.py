@@ -49,11 +49,11 @@ class _Rules:
 
     def statuses(self, layout: Layout) -> Ints:
         """Each mention's place in `STATUS`."""
-        words = layout.words
-        sections = layout.sections(self._sections.find(words))
-        form = Form(layout, self._answers.find(words))
+        words, gaps = layout.words, layout.breaks | layout.fields
+        sections = layout.sections(self._sections.find(words, gaps))
+        form = Form(layout, self._answers.find(words, words.opens_line | words.after_gap))
         negation, others, doubt, family = (
-            Scopes(layout, finder.find(words), reach, form.after_answers) for finder, reach in self._grammars
+            Scopes(layout, finder.find(words, gaps), reach, form.after_answers) for finder, reach in self._grammars
         )
         denied = negation.governed() | (sections == Role.NEGATED_SECTION.value) & ~negation.follows(Role.END)
         doubted = doubt.governed() | doubt.introduced()
@@ -82,7 +82,10 @@ class Tagger:
         def tag_chunk(chunk: slice) -> pl.DataFrame:
             return self.tag_words(Words.of(texts[chunk])).with_columns(pl.col("row") + chunk.start)
 
-        return pl.concat([pl.DataFrame(schema=MENTIONS), *context.threads(tag_chunk, chunks(texts))])
+        parts = list(chunks(texts))
+        # Starting threads takes about as long as tagging one chunk.
+        tagged = context.threads(tag_chunk, parts) if len(parts) > 1 else map(tag_chunk, parts)
+        return pl.concat([pl.DataFrame(schema=MENTIONS), *tagged])
 
     def tag_words(self, words: Words) -> pl.DataFrame:
         mentions = self._finder.find(words)

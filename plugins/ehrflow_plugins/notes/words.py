@@ -1,6 +1,6 @@
 """Text as one long column of words, so that a whole batch of notes is handled by array operations."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -114,8 +114,8 @@ class Words:
         return {word: place for place, word in enumerate(self._distinct.to_list())}
 
     @cached_property
-    def _shapes(self) -> pl.Series:
-        return self._distinct.str.replace(r"^(x?)\d.*", "$1#")
+    def _shapes(self) -> list[str]:
+        return self._distinct.str.replace(r"^(x?)\d.*", "$1#").to_list()
 
     def at(self, places: Ints) -> NDArray[np.object_]:
         return np.array(list(self._numbers), dtype=object).take(self._places[places])
@@ -128,9 +128,7 @@ class Words:
             self._found[key] = chosen.take(self._places)
         return self._found[key]
 
-    def numbered(self, vocabulary: pl.Enum, *, any_number: bool) -> Ints:
-        """Each word's place in the vocabulary, counted from 1; 0 for a word that is not there."""
-        distinct = self._shapes if any_number else self._distinct
-        known = distinct.cast(vocabulary, strict=False).to_physical().cast(pl.UInt32)
-        numbers: Ints = (known + 1).fill_null(0).to_numpy()[self._places]
-        return numbers
+    def numbered(self, vocabulary: Mapping[str, int], *, any_number: bool) -> Ints:
+        """Each word's number in the vocabulary; 0 for a word that is not there."""
+        distinct = self._shapes if any_number else self._numbers
+        return np.array([vocabulary.get(word, 0) for word in distinct], dtype=np.uint32).take(self._places)

@@ -14,7 +14,7 @@ from ehrflow_plugins.notes.tagger import Tagger
 TERMS = [
     *["fever", "cough", "rash", "pain", "chest pain", "asthma", "diabetes", "stroke", "pneumonia"],
     *["migraine without aura", "Ménière's disease", "E. coli", "non-Hodgkin lymphoma", "type 2 diabetes"],
-    *["change in vision", "smoke"],
+    *["change in vision", "smoke", "mi"],
 ]
 TAGGER = Tagger(Lexicon.of(pl.DataFrame({"concept": TERMS, "term": TERMS})))
 SIGNS = {"present": "+", "negated": "-", "family": "~", "possible": "?", "other-person": "@"}
@@ -127,7 +127,7 @@ def test_notes_as_clinicians_write_them():
 
 
 PIECES = [*TERMS[:6], "no", "denies", "mother", "family history", "resolved", "or", "but", "chest", "a", *".,:()\n\n¶-"]
-PIECES += ["yes", "if", "possible", "wife", "has", "who", "[ ]", "[x]", "vs", "risk", "2", *"?|+"]
+PIECES += ["mi", "in", "\t", "yes", "if", "possible", "wife", "has", "who", "[ ]", "[x]", "vs", "risk", "2", *"?|+"]
 NOTES = st.lists(st.sampled_from(PIECES), max_size=12).map(" ".join)
 
 

@@ -26,10 +26,15 @@ DOUBT = {
         {{if|unless|whether|whether or not|in case|in case of|in the event|in the event of|lest}}
         {{if|unless|whether|should}} {{he|she|they|you|patient|pt|the patient|there}} [has|have|is|are|develops|develop]
         should {{any|symptoms|signs}}
+        {{when|reasons}} to {{call|return|seek care|seek help}} [:]
+        report any
+        complications {{such as|like|may include|can include}}
+        prophylactic [antibiotics] against
+        {{empirically|empiric treatment|empiric therapy|empiric coverage|presumptively}} for
         {{{_SEEK}}} [{_WHERE}] should
         {{hold|withhold}} [dose] for
         {{counseled|counselled|educated|instructed|taught|education|teaching}} {{on|about|regarding}} [the] {{{_SIGNS}}}
-        {{prophylaxis|ppx|r o|rule out}} :
+        {{r o|rule out}} :
         {{{_SEEK}}} [immediately|sooner|promptly] [{_WHERE}] [immediately] {{for|with any|with worsening|with new|at}}
         go {{to the ed|to the er|to the emergency room|to the emergency department}} {{for|with}}
         {{{_LOOK}}} [closely|carefully|him|her|patient] for
@@ -54,6 +59,7 @@ DOUBT = {
         {{question|possibility|suspicion|suggestion|concern|concerns|fear|fears|afraid|scared}} {{of|for|about}}
         {{suspicious|concerning|worrisome|suggestive|equivocal|indeterminate|c f}} {{of|for}}
         c f
+        {{fears|planning|contemplating|borderline for|may need|may require|might need|might require}}
         {{worried|concerned|worries}} {{about|for|that|he has|she has|it is}}
         [is|are|was|were] {{{_LIKELY}}} {{{_CAUSED}}}
         {{may|might|could}} [also|well|possibly] {{have|have had|be|represent|reflect|indicate|suggest|be having}}
@@ -66,6 +72,9 @@ DOUBT = {
     Role.VERDICT: f"""
         [is|are|was|were|remains|seems|,|(|:] [also|still|very|highly|strongly] {{{_LIKELY}}}
         {{is|are|was|were|remains}} {{a possibility|a concern|a consideration|questionable|uncertain|unconfirmed}}
+    """,
+    Role.HEADING: """
+        {prophylaxis|ppx} :
     """,
     Role.CLOSING: """
         r o
@@ -89,6 +98,7 @@ DOUBT = {
     Role.FALSE: """
         {as|soon as|much as|when|whenever|where|if} possible
         {worse|better|worsens|improves|only|especially|occurs} if
+        {not|never|he|she|patient} report any
         {as if|if any ,|even if|if anything|if ever|if needed|if necessary|if tolerated|if at all}
         {risk factor|risk factors|screen positive|screen was positive|screening positive|testing positive|swab positive}
         {scale #|scale of|scale is|scale :|screen : positive}

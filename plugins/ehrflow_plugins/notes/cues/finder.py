@@ -24,6 +24,7 @@ class Role(Enum):
     AFTER = auto()  # governs the concept that it follows; the whole list, if its verb is plural
     JUST_AFTER = auto()  # governs the concept that it touches
     EITHER_SIDE = auto()  # JUST_BEFORE where a concept comes next, and otherwise AFTER
+    HEADING = auto()  # JUST_AFTER and BEFORE
     BOTH_SIDES = auto()  # JUST_AFTER and PHRASE
     CLOSING = auto()  # AFTER, if it closes its clause; otherwise BEFORE
     VERDICT = auto()  # AFTER, if it closes its clause; otherwise PHRASE
@@ -69,8 +70,8 @@ class CueFinder:
         self._finder = PhraseFinder(list(roles))
         self._roles = np.array(list(roles.values()))
 
-    def find(self, words: Words) -> Cues:
-        matches = self._finder.find(words, any_number=True)
+    def find(self, words: Words, gaps: Bools) -> Cues:
+        matches = self._finder.find(words, any_number=True, gaps=gaps)
         return Cues(matches, self._roles[matches.phrases])
 
 

@@ -134,10 +134,11 @@ NEGATION = {
         {and|,} {current|currently|former|ex|heavy|daily|active|lifelong|long time|occasional|smokes|drinks}
         , {#|one|two|three|half|a few|several|likely|possible|probable|mildly|slightly|moderately|very|morbidly|quite}
         , {chronic|new onset|worsening|intermittent|well controlled|poorly controlled|uncontrolled|obese|overweight}
-        , {history of|h o|hx of|hx|pmh|pregnant|diabetic|asthmatic|on|in|at}
+        , {history of|long history of|h o|hx of|hx|pmh|bibasilar|scattered|pregnant|diabetic|asthmatic|on|in|at}
     """,
     Role.COMPLETE: """
         {allergy|allergies|surgery|surgeries|operations|hospitalizations|medications|meds|complications|exacerbation}
+        {history|illness|appetite|energy}
         {complaints|concerns|questions|distress|events|overnight|issues|insurance|children|pets}
     """,
     Role.ASIDE: """

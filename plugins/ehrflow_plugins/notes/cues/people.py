@@ -5,7 +5,8 @@ from ehrflow_plugins.notes.cues.finder import Role
 RELATIVES = (
     "mother|father|mom|mum|dad|parent|parents|sister|sisters|brother|brothers|sibling|siblings|son|sons|daughter|"
     "daughters|aunt|aunts|uncle|uncles|cousin|cousins|niece|nieces|nephew|nephews|grandmother|grandmothers|grandfather|"
-    "grandfathers|grandma|grandpa|grandparent|grandparents|grandson|granddaughter|grandchild|twin brother|twin sister|"
+    "grandfathers|grandma|grandpa|grandparent|grandparents|grandson|granddaughter|grandchild|"
+    "grandsons|granddaughters|grandchildren|twin brother|twin sister|"
     "relative|relatives|family member|family members|mgm|mgf|pgm|pgf"
 )
 OTHERS = (
@@ -15,7 +16,7 @@ OTHERS = (
     "donor|passenger|contact|contacts|household member|household members|someone|somebody|people|others|"
     "other children|other kids|other residents|another resident|another patient|another child|stepmother|stepfather|"
     "stepson|stepdaughter|stepbrother|stepsister|stepdad|stepmom|father of the baby|father of baby|dog|cat|"
-    "driver|friend of his|friend of hers|friend of mine|patient in the next bed"
+    "aide|driver|friend of his|friend of hers|friend of mine|patient in the next bed"
 )
 _UNRELATED = f"""
         {{step|foster|adoptive|adopted|wife|husband|spouse|partner|friend|boyfriend|girlfriend}} {{{RELATIVES}}}
@@ -33,7 +34,7 @@ _ACCOMPANIED = "lives|living|lived|resides|staying|here|presents|comes|came|disc
 FAMILY_HISTORY = "family history|family hx|fam hx|famhx|fhx|fh|fmh|f h|family medical history|familial history"
 _ILL = (
     "has|have|had|with|is|are|was|were|committed|died|passed away|diagnosed|suffers|suffered|suffering|developed|"
-    "got|caught|tested|sick|ill|being treated|treated|hospitalized|recovering|undergoing|dying|smokes|smoke|:"
+    "got|caught|tested|sick|ill|being treated|treated|hospitalized|recovering|undergoing|dying|smokes|smoke|:|("
 )
 _CONCERNED = "concerned|worried|informed|advised|instructed|told|present|here|aware|updated|supportive|at bedside"
 _ALONG = "with him|with her|with the patient"
@@ -64,6 +65,7 @@ FAMILY = {
         {{{RELATIVES}}} of the patient
         {{{FAMILY_HISTORY}}} [:|of :|is positive for :|is significant for :|significant for :|positive for :]
         {{maternal|paternal|parental}} {{history|hx|side}} [:]
+        {{born to|infant of}} [a|an]
         {{his|her|their}} {{child|children|baby|twin}} {{has|had|have|with}}
     """,
     Role.AFTER: f"""
@@ -97,9 +99,9 @@ OTHER_PEOPLE = {
         {{{OTHERS}}} [also|who|, who|recently|who recently|just|both|all|at home|at work|at school] {{{_ILL}}}
         {{{OTHERS}}} {{history of|hx of|h o}}
         {_UNRELATED}
-        {{{OTHERS}}} {{child|children|baby|kid|kids}} {{{_ILL}}}
+        {{{OTHERS}}} [and] {{child|children|baby|kid|kids}} {{has|have|had|with|is|are}}
         lost {{his|her|a}} {{{OTHERS}}} to
-        {{works with|working with|worked with|cares for|caring for}} {{patients|children|adults}} {{with|who have}}
+        {{works with|working with|cares for|caring for}} {{patients|children|adults|a man|a woman}} {{with|who have}}
         {{kids|children|students|residents}} at [his|her|the] {{school|daycare|day care|nursery}} {{have|had|with}}
     """,
     Role.PHRASE: """
@@ -125,6 +127,8 @@ OTHER_PEOPLE = {
         {_only_informing(OTHERS)}
         contact {{dermatitis|lens|lenses|us|precautions|your|the}}
         eye contact
+        [emergency] contact : [{OTHERS}]
+        {{{OTHERS}}} {{has|had}} to
         {{cat|dog}} {{scratch|bite|scan}}
     """,
     Role.END: f"""
