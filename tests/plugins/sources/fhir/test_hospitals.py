@@ -35,7 +35,9 @@ def test_the_synthetic_samples_run_a_study(samples, sample, counts):
     records = Fhir().load(str(samples / sample), CONTEXT)
     assert (len(records.patients), len(records.readable().filter(kind="diagnosis"))) == counts
     assert records.synthetic
-    assert ehrflow.run(records, rep="counts", pred="lr", top=3, progress=False).predictions["label"].sum() > 0
+    predictions = ehrflow.run(records, rep="counts", pred="lr", top=3, progress=False).predictions
+    assert predictions["patient_id"].n_unique() >= 3
+    assert predictions["score"].is_between(0, 1).all()
 
 
 def as_fhir(plain, folder):
