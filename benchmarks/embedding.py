@@ -13,11 +13,12 @@ from gensim.models import Word2Vec
 
 from benchmarks.timing import Row, time_call
 from ehrflow.config.pipelines import parse
+from ehrflow.config.questions import question_of
 from ehrflow.config.settings import Settings
 from ehrflow.engine.fold_run import run_fold
 from ehrflow.engine.parallel import side_by_side
 from ehrflow.engine.study_data import StudyData
-from ehrflow_core import Context, EventVectors, Floats, Outcome, Records, Timelines, one_core, usable_cores
+from ehrflow_core import Context, EventVectors, Floats, Records, Timelines, one_core, usable_cores
 from ehrflow_core.metrics import mean_auc
 from ehrflow_plugins.evaluators.last_admission import LastAdmission
 from ehrflow_plugins.predictors.similarity.pdps import Pdps
@@ -36,7 +37,7 @@ def measure(scale: float = 1.0, folds: int = FOLDS) -> list[Row]:
     """Both sides start from loaded records and end with scores for the first `folds` test folds."""
     context = Context(jobs=usable_cores())
     records = _hospital(round(PATIENTS * scale))
-    study = LastAdmission(folds=FOLDS).design(records, Outcome(grouping="exact"), context)
+    study = LastAdmission(folds=FOLDS).design(records, question_of(Settings.of({"grouping": "exact"})), context)
     study_data = StudyData.of(records, Timelines.of(records), study, extras=False)
     pipelines = [parse("event2vec/pdps", Settings.of({}))]
     with one_core():

@@ -6,11 +6,18 @@ import numpy as np
 import polars as pl
 from hypothesis import strategies as st
 
+from ehrflow.config.questions import question_of
+from ehrflow.config.settings import Settings
 from ehrflow_core.assemble import assemble
 
 ORIGIN = dt.datetime(2010, 1, 1, 12)
 DISEASES = ["4280", "25000", "4019", "5849", "486"]
 CAUSE, EFFECT = "amiodarone", "244"
+
+
+def ask(**settings):
+    """The question that these keywords put."""
+    return question_of(Settings.of(settings))
 
 
 def day(number):

@@ -1,10 +1,20 @@
 """The protocols of ehrflow and the data they exchange. This package knows no plugin and no command line."""
 
-from ehrflow_core.arrays import Bools, Floats, Ints, Matrix, dense, offsets_of, spans
+from ehrflow_core.arrays import Bools, Floats, Ints, Matrix, dense, first_after, offsets_of, spans
 from ehrflow_core.context import Context, Device, Notice, Progress, Topic
 from ehrflow_core.cores import one_core, usable_cores
 from ehrflow_core.errors import DataError, EhrflowError, ModelError, OptionError
-from ehrflow_core.features import Curve, EventSequences, EventVectors, Features, Labels
+from ehrflow_core.features import (
+    CENSORED,
+    DEATH,
+    EVENT,
+    Curve,
+    EventSequences,
+    EventVectors,
+    Features,
+    FollowUp,
+    Labels,
+)
 from ehrflow_core.histories import Histories
 from ehrflow_core.hooks import hookimpl
 from ehrflow_core.options import fit_size, option
@@ -26,6 +36,7 @@ from ehrflow_core.protocols import (
     ScoresHeldOut,
     Simulates,
 )
+from ehrflow_core.question import Outcome, Question
 from ehrflow_core.records import (
     CODES,
     ENCOUNTERS,
@@ -46,12 +57,25 @@ from ehrflow_core.records import (
     split_keys,
 )
 from ehrflow_core.results import DiseaseResult, Interval, Metrics, PatientRanking, Results, Subgroup
-from ehrflow_core.study import NEVER_HELD_OUT, VALIDATION, Attrition, Grouping, Outcome, Scores, Study
+from ehrflow_core.study import (
+    NEVER_HELD_OUT,
+    OCCURRENCES,
+    VALIDATION,
+    Attrition,
+    Grouping,
+    Match,
+    Occurrences,
+    Scores,
+    Study,
+)
 from ehrflow_core.timelines import OLDEST_AGE, Timelines
 
 __all__ = [
+    "CENSORED",
     "CODES",
+    "DEATH",
     "ENCOUNTERS",
+    "EVENT",
     "EVENTS",
     "GIVEN_LABELS",
     "ICD9",
@@ -59,6 +83,7 @@ __all__ = [
     "KINDS",
     "NEVER_HELD_OUT",
     "NOTES",
+    "OCCURRENCES",
     "OLDEST_AGE",
     "PATIENTS",
     "PERIODS",
@@ -81,6 +106,7 @@ __all__ = [
     "FittedPredictor",
     "FittedRepresenter",
     "Floats",
+    "FollowUp",
     "Form",
     "Grouping",
     "HasCardNote",
@@ -90,17 +116,20 @@ __all__ = [
     "Ints",
     "Labels",
     "Location",
+    "Match",
     "Matrix",
     "Metrics",
     "ModelError",
     "NoteBatch",
     "NoteReader",
     "Notice",
+    "Occurrences",
     "OptionError",
     "Outcome",
     "PatientRanking",
     "Predictor",
     "Progress",
+    "Question",
     "ReadsNotes",
     "Records",
     "Representer",
@@ -117,6 +146,7 @@ __all__ = [
     "code_key",
     "dense",
     "end_of_day",
+    "first_after",
     "fit_size",
     "hookimpl",
     "offsets_of",

@@ -28,6 +28,22 @@ def spans(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
     return owners, indices
 
 
+def first_after(values: Ints, starts: Ints, stops: Ints, limits: Ints) -> Ints:
+    """Where each sorted range `starts[i]:stops[i]` first exceeds its limit: a binary search of all at once."""
+    low, high = starts.copy(), stops.copy()
+    searching = np.flatnonzero(low < high)
+    while len(searching):
+        lows, highs = low[searching], high[searching]
+        middle = (lows + highs) // 2
+        reached = values[middle] <= limits[searching]
+        low[searching], high[searching] = lows, highs = (
+            np.where(reached, middle + 1, lows),
+            np.where(reached, highs, middle),
+        )
+        searching = searching[lows < highs]
+    return low
+
+
 def dense(matrix: Matrix) -> Floats:
     """The matrix as a dense array. Use it on a batch of rows, never on a wide matrix whole."""
     array: Floats = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

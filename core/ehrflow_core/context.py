@@ -14,11 +14,14 @@ from ehrflow_core.errors import OptionError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Device: TypeAlias = Literal["auto", "cpu", "cuda"]
-Topic: TypeAlias = Literal["data", "study", "model", "validity"]
+Topic: TypeAlias = Literal["data", "study", "model", "validity", "detail"]
 
 
 class Notice(str):
-    """A message, and what it is `about`. One about validity must be read along with any figure."""
+    """A message, and what it is `about`. One about validity must be read along with any figure.
+
+    A detail is shown and not kept, since it may hold small counts and the results have it as data.
+    """
 
     about: Topic
 

@@ -68,24 +68,64 @@ class Features:
         )
 
 
+CENSORED, EVENT, DEATH = 0, 1, 2
+
+
+@frozen(eq=False)
+class FollowUp:
+    """How long each case was followed for each outcome, up to the longest horizon, and what ended that."""
+
+    horizons: tuple[float, ...]  # days, rising
+    days: Floats  # (cases, outcomes); whole days, or whole hours if a horizon is; NaN where not at risk
+    cause: Ints  # (cases, outcomes): CENSORED, EVENT, or a competing DEATH
+
+    def take(self, cases: Ints) -> "FollowUp":
+        return FollowUp(self.horizons, self.days[cases], self.cause[cases])
+
+    def weights(self) -> Floats:
+        """(cases, outcomes x horizons): the inverse of Kaplan and Meier's chance of not yet being censored, or 0.
+
+        Events come before the censorings of their day, so the weighted share of events is Aalen and Johansen's.
+        """
+        steps = 1 if all(horizon == round(horizon) for horizon in self.horizons) else 24
+        limits = [round(horizon * steps) for horizon in self.horizons]
+        weights = np.zeros((self.days.shape[1], len(limits), len(self.days)), dtype=np.float32)
+        for days, cause, column in zip(self.days.T, self.cause.T, weights, strict=True):
+            at_risk = np.flatnonzero(~np.isnan(days))
+            times, ended = np.rint(days[at_risk] * steps).astype(np.int32), cause[at_risk] != CENSORED
+            leaving, censored = (np.bincount(part, minlength=limits[-1] + 1) for part in (times, times[~ended]))
+            exposed = len(times) - np.cumsum(leaving[: len(censored)]) + censored
+            inverse = 1 / np.append(1, np.cumprod(1 - censored / np.maximum(exposed, 1))).clip(1e-9)
+            for limit, found in zip(limits, column, strict=True):
+                found[at_risk] = inverse[np.minimum(times, limit)] * (ended | (times >= limit))
+        return np.ascontiguousarray(weights.reshape(self.days.shape[1] * len(limits), len(self.days)).T)
+
+
 @frozen(eq=False, kw_only=True)
 class Labels:
-    """The training cases' outcomes. A pair that is not eligible must not be learned from."""
+    """The training cases' outcomes. A pair that is not eligible must not be learned from.
 
-    values: Bools  # (cases, diseases); False wherever not eligible
-    eligible: Bools  # (cases, diseases)
-    present: Bools  # (cases, diseases): already diagnosed, as known at the cutoff
+    A column is one outcome at one horizon, and the horizon varies fastest. `diseases` names each column.
+    """
+
+    values: Bools  # (cases, columns); False wherever not eligible
+    eligible: Bools  # (cases, columns)
+    present: Bools  # (cases, columns): has had it, as known at the cutoff
     patients: Ints  # equal for the cases of one patient, and otherwise meaningless
-    extra: Bools  # rows beyond the study's own cases, given only to a predictor that sets `learns_from_extras`
+    extra: Bools  # rows beyond the study's own cases, given only to a predictor that needs `Form.EXTRA_ROWS`
     diseases: tuple[str, ...]
     grouping: str  # how codes became diseases; see `group_codes`
+    codes: tuple[tuple[str, ...], ...] = ()  # for each column, the keys of the codes that make its outcome
+    weights: Floats | None = None  # (cases, columns): for censoring, if there is a horizon; 0 wherever not eligible
+    follow_up: FollowUp | None = None
 
     def __len__(self) -> int:
         return len(self.patients)
 
     def take(self, cases: Ints) -> "Labels":
         rows = {name: getattr(self, name)[cases] for name in ("values", "eligible", "present", "patients", "extra")}
-        return evolve(self, **rows)
+        weights = None if self.weights is None else self.weights[cases]
+        return evolve(self, **rows, weights=weights, follow_up=self.follow_up and self.follow_up.take(cases))
 
     def inner_folds(self, count: int, rng: np.random.Generator) -> Ints:
         """Each row's fold among `count`, with a patient's rows together and the study's own cases spread evenly."""

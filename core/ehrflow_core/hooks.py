@@ -33,6 +33,12 @@ def ehrflow_evaluators() -> dict[str, type]:
 
 
 @hookspec
+def ehrflow_outcomes() -> dict[str, type]:
+    """Classes that follow `Outcome`, by the word that begins their rules."""
+    return {}
+
+
+@hookspec
 def ehrflow_commands() -> dict[str, Callable[..., str]]:
     """Extra commands: typer functions that return the line to print.
 

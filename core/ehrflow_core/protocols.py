@@ -15,9 +15,10 @@ import polars as pl
 from ehrflow_core.arrays import Floats
 from ehrflow_core.context import Context
 from ehrflow_core.features import Curve, Features, Labels
+from ehrflow_core.question import Question
 from ehrflow_core.records import Records
 from ehrflow_core.results import Results
-from ehrflow_core.study import Outcome, Scores, Study
+from ehrflow_core.study import Scores, Study
 
 # A path, a database URL, or pandas or polars frames by table name.
 Location: TypeAlias = str | Mapping[str, Any]
@@ -64,7 +65,13 @@ class Predictor(Protocol):
 
 
 class Evaluator(Protocol):
-    def design(self, records: Records, outcome: Outcome, context: Context) -> Study: ...
+    """Two class variables are optional, and empty by default. Both hold the names of settings, or "labels".
+
+    `takes`: those of outcome, cohort, at, horizon, cases, labels, test-from and test-by that it honours. A study that
+    gives another is refused. `default_for`: those that select it when --eval is not given; "" stands for none.
+    """
+
+    def design(self, records: Records, question: Question, context: Context) -> Study: ...
 
     def score(self, study: Study, scores: Scores, context: Context) -> Results: ...
 

@@ -30,8 +30,11 @@ class Metrics:
 class DiseaseResult(Metrics):
     disease: str
     name: str
-    cases: int
+    horizon: float | None = None  # days
+    cases: int  # at risk, censored or not
     positives: int
+    observed: float | None = None  # the risk that came true: Aalen and Johansen's, under censoring
+    mean_risk: float | None = None
 
 
 @frozen(kw_only=True)

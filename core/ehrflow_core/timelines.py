@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from attrs import evolve, field, frozen
 
-from ehrflow_core.arrays import Ints
+from ehrflow_core.arrays import Ints, first_after
 from ehrflow_core.histories import Histories, Track, Window
 from ehrflow_core.records import TIME, Records, code_key
 
@@ -43,14 +43,26 @@ class Timelines:
         """What was known of each `patient` at its `cutoff`; only after `since`, if that column is there."""
         if "since" not in cases.columns:
             cases = cases.with_columns(since=pl.lit(None, TIME))
-        people = self.patients[cases["patient"]]
-        age = (pl.lit(cases["cutoff"]) - pl.col("birth")).dt.total_microseconds() / _MICROSECONDS_A_YEAR
         return Histories(
-            people.select(cases["cutoff"], age.clip(0, OLDEST_AGE).cast(pl.Float32).alias("age"), "sex", "race"),
+            self.people(cases),
             _window(self.events, "known_at", cases),
             _window(Track(self.stays, pl.DataFrame()), "start", cases),
             {key: _window(track, "known_at", cases) for key, track in self.notes.items()},
         )
+
+    def people(self, cases: pl.DataFrame) -> pl.DataFrame:
+        """The cutoff, age, sex and race of each case."""
+        age = (pl.lit(cases["cutoff"]) - pl.col("birth")).dt.total_microseconds() / _MICROSECONDS_A_YEAR
+        age = age.clip(0, OLDEST_AGE).cast(pl.Float32).alias("age")
+        return self.patients[cases["patient"]].select(cases["cutoff"], age, "sex", "race")
+
+    def first_known(self) -> pl.Series:
+        """When each patient's first event or stay became known."""
+        firsts = []
+        for rows, column in ((self.events.rows, "known_at"), (self.stays, "start")):
+            first, stop = _bounds(rows, np.arange(len(self.patients)))
+            firsts.append(_gather_before(rows[column], first, np.minimum(first + 1, stop)))
+        return pl.select(pl.min_horizontal(firsts)).to_series()
 
     def latest(self, patients: Ints, until: datetime | None = None) -> pl.DataFrame:
         """A case for each of these patients who has a record, cut at their last one or at `until` if earlier."""
@@ -93,16 +105,9 @@ def _last(rows: pl.DataFrame, column: str, patients: int) -> pl.Series:
 
 
 def _first_after(times: pl.Series, first: Ints, stop: Ints, limits: pl.Series) -> Ints:
-    """A binary search within each sorted range at once. A null limit comes before everything."""
-    values = times.to_physical().to_numpy()
+    """A null limit comes before everything."""
     bounds = limits.cast(TIME).to_physical().fill_null(np.iinfo(np.int64).min).to_numpy()
-    low, high = first.copy(), stop.copy()
-    while len(searching := np.flatnonzero(low < high)):
-        middle = (low[searching] + high[searching]) // 2
-        reached = values[middle] <= bounds[searching]
-        low[searching[reached]] = middle[reached] + 1
-        high[searching[~reached]] = middle[~reached]
-    return low
+    return first_after(times.to_physical().to_numpy(), first, stop, bounds)
 
 
 def _window(track: Track, column: str, cases: pl.DataFrame) -> Window:

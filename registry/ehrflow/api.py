@@ -78,8 +78,13 @@ def run(data: Data = None, **keywords: Unpack[RunKeywords]) -> StudyResult:
         data: `Records`, or whatever `load` takes, with its keywords.
         rep: The representer, such as "counts" or "counts+topics,sda".
         pred: The predictor's name, or a scikit-learn classifier. Without `rep` and `pred`, the default pipeline runs.
-        eval: The study design.
-        grouping, top, targets, include_repeats: Which diseases to predict.
+        outcome: What to predict, such as "death" or {"hf": "dx:I50,428"}.
+        cohort: Rules that all cases meet, such as ["age>=50", "dx:E11,250"].
+        at, horizon: From when and how far ahead, such as "yearly" and "1y,5y".
+        cases: A file or frame of your own patient_id and cutoff, with an optional split and 0/1 outcomes.
+        test_from, test_by: Test on later cutoffs, or on each value of a column in turn, instead of on folds.
+        eval: The study design, if not the one that suits the question.
+        grouping, top, targets, include_repeats: Without `outcome`, which diseases to predict.
         out, overwrite, resume: The folder to write; whether to replace it, or continue the study that stopped there.
         explain: False skips the search for each outcome's top events.
 

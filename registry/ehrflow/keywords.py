@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typing_extensions import TypedDict
 
@@ -16,8 +16,13 @@ from ehrflow.engine.loading import InMemory
 from ehrflow_core import Device, Grouping, OptionError, Progress, Records
 from ehrflow_core.outputs import claim
 
+if TYPE_CHECKING:
+    import pandas
+    import polars as pl
+
 PathLike: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = PathLike | InMemory
+Cases: TypeAlias = "PathLike | pl.DataFrame | pandas.DataFrame | None"
 
 
 # Any other keyword names a plugin and holds its options. mypy does not know `extra_items`; editors do.
@@ -36,9 +41,18 @@ class DataKeywords(TypedDict, total=False, extra_items=Mapping[str, object]):  #
 
 class ScoringKeywords(DataKeywords, total=False):
     as_of: str | dt.date | None
+    cases: Cases
+    horizon: str | Sequence[str]
 
 
 class StudyKeywords(DataKeywords, total=False):
+    outcome: str | Sequence[str] | Mapping[str, str]
+    cohort: str | Sequence[str]
+    at: str | dt.date | None
+    horizon: str | Sequence[str]
+    cases: Cases
+    test_from: str | dt.date | None
+    test_by: str | None
     eval: str | None
     grouping: Grouping
     top: int

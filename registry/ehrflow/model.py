@@ -12,7 +12,8 @@ from attrs import asdict
 from ehrflow.keywords import Data, PathLike, ScoringKeywords, StudyKeywords, claim_out, read_keywords
 from ehrflow.models import model, storage
 from ehrflow.models.card import model_card
-from ehrflow.models.prediction import Patients, patients_for
+from ehrflow.models.cohort import patients_for
+from ehrflow.models.prediction import Patients
 from ehrflow.models.similar_events import similar_events
 from ehrflow.models.tables import RISKS, VECTORS
 from ehrflow.models.validation import validate_model
@@ -24,7 +25,8 @@ from ehrflow_core.outputs import check_table
 class Model(model.Model):
     """A pipeline fitted on all of a data set. Each method takes `data` and keywords as `ehrflow.load` does.
 
-    `source` defaults to the model's own. `as_of` is the last day of the history.
+    `source` defaults to the model's own. `as_of` is the last day of the records to use, and `cases` gives each
+    patient cutoffs of their own.
 
     >>> import ehrflow, ehrflow.testing
     >>> records = ehrflow.testing.sample_records()
@@ -55,7 +57,7 @@ class Model(model.Model):
 
     def embed(self, data: Data = None, **keywords: Unpack[ScoringKeywords]) -> pl.DataFrame:
         """patient_id and one column for each feature."""
-        with self._patients(data, keywords) as patients:
+        with self._patients(data, keywords, risks=False) as patients:
             return pl.concat(patients.embeddings())
 
     def write_predictions(
@@ -79,7 +81,7 @@ class Model(model.Model):
         """`embed` straight to CSV or Parquet, a batch at a time. Returns the number of rows."""
         with claim_out(data, {**keywords, "out": out, "as_of": None}):
             check_table(Path(out), VECTORS, overwrite=overwrite)
-            with self._patients(data, keywords) as patients:
+            with self._patients(data, keywords, risks=False) as patients:
                 return patients.write(patients.embeddings(), Path(out), overwrite)
 
     def explain(
@@ -92,9 +94,8 @@ class Model(model.Model):
         **keywords: Unpack[ScoringKeywords],
     ) -> pl.DataFrame:
         """The events that drive a `disease`, overall or for one `patient`. `effect` is the risk lost without each."""
-        column = self.column_of(str(disease))
-        with self._patients(data, keywords) as patients:
-            return patients.explanation(column, None if patient is None else str(patient), _limit(limit))
+        with self._patients(data, {**keywords, "targets": [self.outcome_called(str(disease))]}) as patients:
+            return patients.explanation(None if patient is None else str(patient), _limit(limit))
 
     def similar_events(self, event: str, *, limit: int = 10) -> pl.DataFrame:
         """The events whose vectors are nearest to this code or name, by cosine."""
@@ -104,16 +105,18 @@ class Model(model.Model):
         self, data: Data = None, *, patient: str | int, limit: int = 10, **keywords: Unpack[ScoringKeywords]
     ) -> pl.DataFrame:
         """The patients of `data` whose features are nearest to this one's, by cosine."""
-        with self._patients(data, keywords) as patients:
+        with self._patients(data, keywords, risks=False) as patients:
             return patients.similar_patients(str(patient), _limit(limit))
 
     def validate(self, data: Data = None, *, explain: bool = True, **keywords: Unpack[StudyKeywords]) -> StudyResult:
         """Score the model on other data, without refitting."""
         return conduct(partial(validate_model, self), data, {**keywords, "explain": explain})
 
-    def _patients(self, data: Data, keywords: Mapping[str, Any]) -> AbstractContextManager[Patients]:
+    def _patients(
+        self, data: Data, keywords: Mapping[str, Any], *, risks: bool = True
+    ) -> AbstractContextManager[Patients]:
         settings, tables, progress = read_keywords(data, {**keywords, "as_of": None})
-        return patients_for(self, settings, tables, keywords.get("as_of"), progress)
+        return patients_for(self, settings, tables, keywords.get("as_of"), progress, risks=risks)
 
     def _repr_markdown_(self) -> str:
         return self.card

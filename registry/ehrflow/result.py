@@ -31,7 +31,8 @@ class StudyResult(results.StudyResult):
 
     def _repr_html_(self) -> str:
         page = html.escape(self.report())
-        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:720px;border:0"></iframe>'
+        frame = 'sandbox="allow-scripts allow-downloads" style="width:100%;height:720px;border:0"'
+        return f'<iframe srcdoc="{page}" {frame}></iframe>'
 
 
 def conduct(study: Callable[..., results.StudyResult], data: Data, keywords: Mapping[str, Any]) -> StudyResult:

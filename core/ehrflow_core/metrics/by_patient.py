@@ -1,7 +1,6 @@
 """Deep Patient's evaluation by patient: how many of a patient's highest risks come true, and how soon."""
 
 import numpy as np
-import polars as pl
 
 from ehrflow_core import Floats, PatientRanking, Study
 
@@ -10,16 +9,14 @@ _DEPTHS = (1, 3, 5)
 
 def rank_by_patient(study: Study, risks: Floats, windows: list[int]) -> tuple[PatientRanking, ...]:
     """For each window, means over the patients with a new diagnosis within it, and what a perfect order would reach."""
-    if study.days is None:
+    if study.follow_up is None:
         return ()
     rows = study.scored
-    order = np.argsort(-np.where(study.eligible[rows], risks, -1), axis=1, kind="stable")
+    order = np.argsort(-np.where(study.at_risk(rows), risks, -1), axis=1, kind="stable")
     found = []
     for window in windows:
-        soon = study.days.filter(pl.col("days") <= window)
-        happened = np.zeros_like(study.labels)
-        happened[soon["case"].to_numpy(), soon["disease"].to_numpy()] = True
-        hits = np.take_along_axis((happened & study.labels)[rows], order, axis=1)
+        happened = study.labels[rows] & (study.follow_up.days[rows] <= window)
+        hits = np.take_along_axis(happened, order, axis=1)
         hits = hits[hits.any(axis=1)].cumsum(axis=1)
         totals = hits[:, -1]
         depths = {f"precision@{depth}": np.full(len(hits), depth) for depth in _DEPTHS} | {"r-precision": totals}

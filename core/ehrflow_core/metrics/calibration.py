@@ -11,6 +11,7 @@ import numpy as np
 from attrs import frozen
 
 from ehrflow_core import Bools, Floats, Ints
+from ehrflow_core.metrics.ranking import Counted
 
 _SUREST = 1e-6
 # Risks keep at least this standard deviation in log-odds, so that calibration never flattens or reverses a ranking.
@@ -44,12 +45,13 @@ class Calibration:
         return _sigmoid(self.slopes * values + self.intercepts).astype(np.float32)
 
 
-def calibrate(scores: Floats, labels: Bools, eligible: Bools, *, probabilities: bool) -> Calibration:
+def calibrate(scores: Floats, labels: Bools, counted: Counted, *, probabilities: bool) -> Calibration:
     """Fit to scores of training cases that their model had not seen (NaN where there is none).
 
     Slopes shrink towards one that all diseases share, so a disease with few positives borrows from the rest. They
     shrink the more, the less they differ beyond chance. So do the shifts that correct a model's own probabilities.
     """
+    eligible = counted > 0
     scored = eligible & np.isfinite(scores)
     values = np.where(scored, log_odds(scores) if probabilities else scores, 0).astype(np.float64)
     counts = np.maximum(scored.sum(axis=0), 1)
@@ -64,7 +66,7 @@ def calibrate(scores: Floats, labels: Bools, eligible: Bools, *, probabilities: 
     scales = np.ones_like(spreads) if probabilities else spreads
 
     # A disease without held-out scores still has a base rate, from all its eligible cases.
-    used = np.where(scored.any(axis=0), scored, eligible)
+    used = np.where(scored.any(axis=0), scored, eligible) * counted
     lines = _Lines(values / scales, labels, used, _anchor(labels, used))
     shared, intercepts = lines.fit(prior=1.0 if probabilities else 0.4, precision=10.0, together=(0,))
     at_shared = lines.derivatives(shared, intercepts)
@@ -79,7 +81,7 @@ def calibrate(scores: Floats, labels: Bools, eligible: Bools, *, probabilities: 
     slopes = slopes / scales
     curves = Calibration(probabilities, low, high, slopes, intercepts - slopes * centres, np.ones_like(low))
     risks = curves.risks(np.nan_to_num(scores))
-    thresholds = [_best_threshold(risks[rows, d], labels[rows, d]) for d, rows in enumerate(scored.T)]
+    thresholds = [_best_threshold(risks[rows, d], labels[rows, d], counted[rows, d]) for d, rows in enumerate(scored.T)]
     return Calibration(probabilities, low, high, curves.slopes, curves.intercepts, np.array(thresholds))
 
 
@@ -99,23 +101,23 @@ def _chance_part(shifts: Floats, information: Floats) -> Floats:
     return chance
 
 
-def _anchor(labels: Bools, used: Bools) -> float:
+def _anchor(labels: Bools, used: Counted) -> float:
     """How many cases the other diseases' base rates are worth: more if they agree, at most half a positive."""
-    rates = ((labels & used).sum(axis=0) + 0.01) / (used.sum(axis=0) + 1)
+    rates = ((labels * used).sum(axis=0) + 0.01) / (used.sum(axis=0) + 1)
     mean = rates.mean()
     return float(max(min(mean * (1 - mean) / (rates.var() + 1e-12), 0.5 / mean), 1))
 
 
-def _best_threshold(risks: Floats, labels: Bools) -> float:
-    candidates, positives = np.unique(risks[labels], return_counts=True)
-    if not len(candidates):
+def _best_threshold(risks: Floats, labels: Bools, counted: Counted) -> float:
+    if not labels.any():
         return 1.0
-    found = np.cumsum(positives[::-1])[::-1]
-    flagged = len(risks) - np.searchsorted(np.sort(risks), candidates)
-    return float(candidates[np.argmax(found / (flagged + found[0]))])
+    levels, places = np.unique(risks, return_inverse=True)
+    hits = np.bincount(places, labels * counted)
+    found, flagged = (np.cumsum(part[::-1])[::-1] for part in (hits, np.bincount(places, counted)))
+    return float(levels[np.argmax((hits > 0) * found / (flagged + found[0]))])
 
 
-def calibration_slopes(risks: Floats, labels: Bools, eligible: Bools, folds: Ints, *, shared: bool) -> Floats:
+def calibration_slopes(risks: Floats, labels: Bools, counted: Counted, folds: Ints, *, shared: bool) -> Floats:
     """The slope of outcome on predicted log-odds, by disease or `shared`; NaN where it has no estimate.
 
     Each disease and fold keeps its own intercept. Pooling diseases would credit a model for knowing which are common,
@@ -126,7 +128,8 @@ def calibration_slopes(risks: Floats, labels: Bools, eligible: Bools, folds: Int
     for column, part in enumerate(parts):
         rows[: len(part), column] = part
     # From here on, arrays are (a fold's cases, folds, diseases).
-    values, labels, eligible = log_odds(risks)[rows], labels[rows], eligible[rows] & (rows >= 0)[:, :, None]
+    values, labels, counted = log_odds(risks)[rows], labels[rows], counted[rows] * (rows >= 0)[:, :, None]
+    eligible = counted > 0
     positive, negative = labels & eligible, ~labels & eligible
 
     def lowest(sign: int, chosen: Bools) -> Floats:
@@ -138,7 +141,7 @@ def calibration_slopes(risks: Floats, labels: Bools, eligible: Bools, folds: Int
     errs, hits = lowest(1, positive) < -lowest(-1, negative), lowest(1, negative) < -lowest(-1, positive)
     estimable = errs.any(axis=together) & hits.any(axis=together)
     values -= (values * eligible).sum(axis=0) / np.maximum(eligible.sum(axis=0), 1)
-    lines = _Lines(values, labels, eligible & positive.any(axis=0) & negative.any(axis=0), anchor=1e-9)
+    lines = _Lines(values, labels, counted * (positive.any(axis=0) & negative.any(axis=0)), anchor=1e-9)
     return np.where(estimable, lines.fit(prior=1.0, precision=1e-9, together=together)[0][0], np.nan)
 
 
@@ -155,17 +158,17 @@ class _Derivatives(NamedTuple):
 class _Lines:
     """One logistic regression on one centred variable for each column, by Newton's method."""
 
-    def __init__(self, values: Floats, labels: Bools, used: Bools, anchor: float) -> None:
+    def __init__(self, values: Floats, labels: Bools, used: Counted, anchor: float) -> None:
         """`anchor` is the weight of imagined average cases, which keep a disease with no positive finite."""
-        self._values, self._labels, self._used = (part.astype(np.float32) for part in (values, labels & used, used))
-        positives, counts = (labels & used).sum(axis=0), used.sum(axis=0)
+        self._values, self._labels, self._used = (part.astype(np.float32) for part in (values, labels * used, used))
+        positives, counts = (labels * used).sum(axis=0), used.sum(axis=0)
         self._anchor, self._typical = anchor, (positives.sum() + 0.5) / (counts.sum() + 1)
         self._base_rates = log_odds((positives + anchor * self._typical) / (counts + anchor))
 
     def derivatives(self, slopes: Floats, intercepts: Floats) -> _Derivatives:
         values, anchored = self._values, _sigmoid(intercepts)
-        risks = _sigmoid(values * slopes.astype(np.float32) + intercepts.astype(np.float32)) * self._used
-        errors, weights = self._labels - risks, risks * (1 - risks)
+        risks = _sigmoid(values * slopes.astype(np.float32) + intercepts.astype(np.float32))
+        errors, weights = self._labels - risks * self._used, risks * (1 - risks) * self._used
         score = errors.sum(axis=0, dtype=np.float64) + self._anchor * (self._typical - anchored)
         information = weights.sum(axis=0, dtype=np.float64) + self._anchor * anchored * (1 - anchored) + 1e-12
         weights *= values

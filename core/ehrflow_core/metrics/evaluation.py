@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ehrflow_core import Bools, Context, DiseaseResult, Floats, Ints, Metrics, Results, Scores, Study, Subgroup
+from ehrflow_core import Bools, Context, DiseaseResult, Floats, Metrics, Results, Scores, Study, Subgroup
 from ehrflow_core.metrics.calibration import calibration_slopes
 from ehrflow_core.metrics.ranking import Bootstrap, CrossValidated, defined, interval, mean_defined, measure_all, ratio
 
@@ -25,22 +25,26 @@ def score_study(
     Accuracy and F-score use `threshold`, or else each fold's own, chosen on its training patients.
     """
     rows, risks = study.scored, scores.risks
-    labels, eligible, cases = study.labels[rows], study.eligible[rows], study.cases[rows]
+    labels, weights, at_risk, cases = study.labels[rows], study.weights(rows), study.at_risk(rows), study.cases[rows]
     folds = study.case_folds[rows]
-    ranked = CrossValidated.of(risks, labels, eligible, folds)
+    ranked = CrossValidated.of(risks, labels, weights, folds)
     auc, (pooled_auc, ap) = ranked.auc()[:, 0], measure_all(ranked.pooled)[:, :, 0]
     resampled_auc, resampled_ap = Bootstrap(cases["patient"].to_numpy(), resamples, context).measure(ranked.measure)
 
-    counts, positives = eligible.sum(axis=0), labels.sum(axis=0)
-    flagged = (risks >= (scores.thresholds[folds] if threshold is None else threshold)) & eligible
-    expected = (risks * eligible).sum(axis=0, dtype=np.float64)
+    def total(values: Floats | Bools) -> Floats:
+        sums: Floats = np.einsum("ij,ij->j", values, weights, dtype=np.float64)
+        return sums
+
+    counts, positives, weight = at_risk.sum(axis=0), labels.sum(axis=0), weights.sum(axis=0, dtype=np.float64)
+    flagged = risks >= (scores.thresholds[folds] if threshold is None else threshold)
+    expected, observed = (risks * at_risk).sum(axis=0, dtype=np.float64), ratio(total(labels), weight)
     columns = {
         "auc": auc,
         "pooled_auc": pooled_auc,
         "ap": ap,
-        "brier": ratio((np.square(risks - labels) * eligible).sum(axis=0, dtype=np.float64), counts),
-        "accuracy": ratio(((flagged == labels) & eligible).sum(axis=0), counts),
-        "f_score": ratio(2 * (flagged & labels).sum(axis=0), (flagged.sum(axis=0) + positives) * (positives > 0)),
+        "brier": ratio(total(np.square(risks - labels)), weight),
+        "accuracy": ratio(total(flagged == labels), weight),
+        "f_score": ratio(2 * total(flagged & labels), (total(flagged) + total(labels)) * (positives > 0)),
     }
     judged = np.isfinite(pooled_auc)
     means: dict[str, Any] = {name: defined(mean_defined(values[judged])) for name, values in columns.items()}
@@ -48,19 +52,21 @@ def score_study(
         **means,
         auc_interval=interval(mean_defined(resampled_auc)),
         ap_interval=interval(mean_defined(resampled_ap), around=means["ap"]),
-        calibration_slope=defined(calibration_slopes(risks, labels, eligible, folds, shared=True)[0]),
-        expected_over_observed=defined(ratio(expected.sum(), positives.sum())),
-        reason=None if means["auc"] is not None else "no disease has a positive and a negative case in one fold",
+        calibration_slope=defined(calibration_slopes(risks, labels, weights, folds, shared=True)[0]),
+        expected_over_observed=defined(ratio(expected[weight > 0].sum(), np.nansum(observed * counts))),
+        reason=None if means["auc"] is not None else "no outcome has a positive and a negative case in one fold",
     )
-    columns["calibration_slope"] = calibration_slopes(risks, labels, eligible, folds, shared=False)
-    columns["expected_over_observed"] = ratio(expected, positives)
-    by_disease = []
+    columns["calibration_slope"] = calibration_slopes(risks, labels, weights, folds, shared=False)
+    columns["expected_over_observed"] = ratio(expected, observed * counts)
+    columns |= {"observed": observed, "mean_risk": ratio(expected, counts)}
+    by_disease, horizons = [], study.horizons
     for d, (disease, name) in enumerate(study.diseases.iter_rows()):
         figures: dict[str, Any] = {metric: defined(values[d]) for metric, values in columns.items()}
         by_disease.append(
             DiseaseResult(
                 disease=disease,
                 name=name,
+                horizon=horizons[d],
                 cases=int(counts[d]),
                 positives=int(positives[d]),
                 auc_interval=interval(resampled_auc[d]),
@@ -69,7 +75,7 @@ def score_study(
                 **figures,
             )
         )
-    subgroups = _subgroups(cases, risks, labels, eligible, folds, min(resamples, _SUBGROUP_RESAMPLES), context)
+    subgroups = _subgroups(study, risks, min(resamples, _SUBGROUP_RESAMPLES), context)
     return Results(
         macro=macro, by_disease=tuple(by_disease), subgroups=subgroups, resampled_auc=mean_defined(resampled_auc)
     )
@@ -77,9 +83,9 @@ def score_study(
 
 def _reason(cases: int, positives: int, figures: dict[str, Any]) -> str | None:
     if not cases:
-        return "every case already has this disease"
+        return "no case is at risk"
     if positives in (0, cases):
-        return "no case got this disease" if not positives else "every case got this disease"
+        return "no case had this outcome" if not positives else "every case had this outcome"
     if figures["auc"] is None:
         return "no fold has both a positive and a negative case"
     return (
@@ -101,16 +107,17 @@ def subgroups_of(cases: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([column.fill_null("not recorded") for column in groups if column.null_count() < len(groups)])
 
 
-def _subgroups(
-    cases: pl.DataFrame, risks: Floats, labels: Bools, eligible: Bools, folds: Ints, resamples: int, context: Context
-) -> tuple[Subgroup, ...]:
+def _subgroups(study: Study, risks: Floats, resamples: int, context: Context) -> tuple[Subgroup, ...]:
+    scored = study.scored
+    cases, folds = study.cases[scored], study.case_folds[scored]
     patients = cases["patient"].to_numpy()
 
     def judge(attribute: pl.Series, group: str) -> Subgroup:
         rows = (attribute == group).to_numpy()
-        part = risks[rows], labels[rows], eligible[rows], folds[rows]
+        # A subgroup may be censored at a rate of its own.
+        part = risks[rows], study.labels[scored[rows]], study.weights(scored[rows]), folds[rows]
         ranked, bootstrap = CrossValidated.of(*part), Bootstrap(patients[rows], resamples, context)
-        totals = np.stack([(part[0] * part[2]).sum(axis=1), part[1].sum(axis=1)])
+        totals = np.stack([(part[0] * study.at_risk(scored[rows])).sum(axis=1), (part[1] * part[2]).sum(axis=1)])
         resampled = bootstrap.measure(lambda weights: np.vstack([totals @ weights, mean_defined(ranked.auc(weights))]))
         positives = int(part[1].sum())
         return Subgroup(

@@ -1,13 +1,15 @@
 """AUC and average precision, exact under ties, for many bootstrap resamples at once."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from attrs import frozen
 
 from ehrflow_core import Bools, Context, Floats, Ints, Matrix
 
+# Which pairs of a case and an outcome count, or how much each does under censoring.
+Counted: TypeAlias = Bools | Floats
 # Resamples are drawn and scored this many at a time: enough to fill vector registers, few enough to stay in cache.
 _RESAMPLES_A_BLOCK = 50
 
@@ -23,9 +25,10 @@ class Ranking:
     bins: Matrix  # (3m + 1, cases)
 
     @classmethod
-    def of(cls, scores: Floats, labels: Bools, eligible: Bools) -> "Ranking":
+    def of(cls, scores: Floats, labels: Bools, counted: Counted) -> "Ranking":
         from scipy import sparse
 
+        eligible = counted > 0
         scores, labels = scores[eligible], labels[eligible]
         levels = np.unique(scores[labels])
         below = np.searchsorted(levels, scores)
@@ -33,7 +36,7 @@ class Ranking:
         rows = np.where(labels, 2 * len(levels) + 1 + below, 2 * below + tied).astype(np.int32)
         columns = np.concatenate([[0], np.cumsum(eligible)]).astype(np.int32)
         shape = (3 * len(levels) + 1, len(eligible))
-        return cls(sparse.csc_array((np.ones(len(rows), np.float32), rows, columns), shape=shape))
+        return cls(sparse.csc_array((counted[eligible].astype(np.float32), rows, columns), shape=shape))
 
     def _binned(self, weights: Floats | None) -> tuple[Floats, Floats, Floats, Floats]:
         """At each positive score: the positives, and the negatives below and tied. Then all negatives."""
@@ -63,9 +66,9 @@ def ratio(numerators: Any, denominators: Any) -> Floats:
     return np.asarray(numerators / np.where(denominators > 0, denominators, np.nan))
 
 
-def rankings(scores: Floats, labels: Bools, eligible: Bools) -> list[Ranking]:
+def rankings(scores: Floats, labels: Bools, counted: Counted) -> list[Ranking]:
     """One for each column."""
-    columns = (np.ascontiguousarray(matrix.T) for matrix in (scores, labels, eligible))
+    columns = (np.ascontiguousarray(matrix.T) for matrix in (scores, labels, counted))
     return [Ranking.of(*disease) for disease in zip(*columns, strict=True)]
 
 
@@ -79,9 +82,9 @@ def mean_defined(values: Floats) -> Floats:
     return ratio(np.nansum(values, axis=0), np.isfinite(values).sum(axis=0))
 
 
-def mean_auc(scores: Floats, labels: Bools, eligible: Bools) -> float:
+def mean_auc(scores: Floats, labels: Bools, counted: Counted) -> float:
     """The mean AUC over the diseases (columns) that have both classes, or NaN if none has."""
-    return float(mean_defined(measure_all(rankings(scores, labels, eligible))[0])[0])
+    return float(mean_defined(measure_all(rankings(scores, labels, counted))[0])[0])
 
 
 @frozen(eq=False)
@@ -96,10 +99,10 @@ class CrossValidated:
     folds: list[tuple[Ints, list[Ranking]]]  # each one's rows and rankings; empty if there is only one fold
 
     @classmethod
-    def of(cls, scores: Floats, labels: Bools, eligible: Bools, folds: Ints) -> "CrossValidated":
+    def of(cls, scores: Floats, labels: Bools, counted: Counted, folds: Ints) -> "CrossValidated":
         parts: list[Ints] = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
-        within = [(rows, rankings(scores[rows], labels[rows], eligible[rows])) for rows in parts if len(parts) > 1]
-        return cls(rankings(scores, labels, eligible), within)
+        within = [(rows, rankings(scores[rows], labels[rows], counted[rows])) for rows in parts if len(parts) > 1]
+        return cls(rankings(scores, labels, counted), within)
 
     def auc(self, weights: Floats | None = None) -> Floats:
         """(diseases, columns of weights)."""

@@ -4,28 +4,29 @@ from datetime import datetime
 
 import polars as pl
 
-from ehrflow_core import ICD9, ICD10, Context, DataError, Grouping, OptionError, Outcome, Records
+from ehrflow_core import ICD9, ICD10, Context, DataError, Grouping, OptionError, Question, Records
 from ehrflow_core.codes import group_codes
 
 
 def choose_diseases(
-    records: Records, groups: pl.DataFrame, outcome: Outcome, context: Context, until: datetime | None = None
+    records: Records, groups: pl.DataFrame, question: Question, context: Context, until: datetime | None = None
 ) -> pl.DataFrame:
     """The named targets, or the diseases that most patients had by `until`: the columns disease and name.
 
     `groups` is `group_codes` of the records' codes.
     """
     named = groups.drop_nulls("disease").group_by("disease").agg(pl.col("name").min(), pl.col("predictable").any())
-    if named.is_empty():
+    if named.is_empty() and not question.external:
         raise DataError(
-            "The data has no diagnosis that can be grouped into a disease. Check it with `ehrflow inspect`."
+            "The data has no diagnosis that can be grouped into a disease. Check it with `ehrflow inspect`, "
+            "or name another --outcome."
         )
-    if outcome.external:
-        wanted = pl.DataFrame({"disease": outcome.targets})
+    if question.external:
+        wanted = pl.DataFrame({"disease": question.targets})
         found = wanted.join(named, on="disease", how="left", maintain_order="left")
         return found.select("disease", name=pl.coalesce("name", "disease"))
-    if outcome.targets:
-        chosen = [find_disease(target, named, outcome.grouping, "--targets") for target in outcome.targets]
+    if question.targets:
+        chosen = [find_disease(target, named, question.grouping, "--targets") for target in question.targets]
         return (
             pl.DataFrame({"disease": chosen})
             .unique(maintain_order=True)
@@ -46,11 +47,13 @@ def choose_diseases(
         .unique()["row"]
         .value_counts()
     )
-    chosen_rows = candidates.join(counts, on="row").sort("count", "disease", descending=[True, False]).head(outcome.top)
+    chosen_rows = (
+        candidates.join(counts, on="row").sort("count", "disease", descending=[True, False]).head(question.top)
+    )
     if chosen_rows.is_empty():
         raise DataError("--top found only symptom, external-cause or administrative codes. Name some with --targets.")
-    if len(chosen_rows) < outcome.top:
-        context.progress.notice(f"--top is {outcome.top}, but the data has only {len(chosen_rows)} such diseases.")
+    if len(chosen_rows) < question.top:
+        context.progress.notice(f"--top is {question.top}, but the data has only {len(chosen_rows)} such diseases.")
     return chosen_rows.select("disease", "name")
 
 

@@ -1,73 +1,89 @@
 """Predict the labels that a data set brings along, such as a MEDS task."""
 
+from typing import ClassVar
+
 import numpy as np
 import polars as pl
 from attrs import frozen
 
 from ehrflow_core import (
+    OCCURRENCES,
     Context,
     DataError,
+    Occurrences,
     OptionError,
-    Outcome,
+    Question,
     Records,
     Results,
     Scores,
     Study,
-    Timelines,
     fit_size,
     hookimpl,
     option,
 )
 from ehrflow_core.metrics import score_study
-from ehrflow_core.questions import Funnel, deal_folds, describe, given_splits, resamples_option
+from ehrflow_core.questions import (
+    GIVEN,
+    Design,
+    Labelled,
+    folds_option,
+    patient_folds,
+    resamples_option,
+)
 
 
 @frozen(kw_only=True)
 class GivenLabels:
-    """Take cases and labels from the data set, such as the folder named by --meds.labels.
+    """Take cases and labels from --cases, or from the data set, as with --meds.labels.
 
-    Each task stands in for a disease. This evaluator is the default when labels are given.
+    Each label column, or task, is an outcome. This evaluator is the default when labels are given.
     """
 
-    use_splits: bool = option(True, "Test on the data set's own held_out patients, if it has any.")
-    folds: int = option(5, "Cross-validation folds otherwise.", minimum=2, maximum=100)
+    takes: ClassVar[tuple[str, ...]] = ("labels", "cases", "cohort", "test-by")
+    default_for: ClassVar[tuple[str, ...]] = ("labels",)
+
+    use_splits: bool = option(True, "Test on the data set's own held_out patients, if it has any.", per_run=True)
+    folds: int = folds_option()
     resamples: int = resamples_option()
 
-    def design(self, records: Records, outcome: Outcome, context: Context) -> Study:
+    def design(self, records: Records, question: Question, context: Context) -> Study:
         if records.labels is None:
-            raise DataError("given-labels needs labels. Pass --meds.labels FOLDER, or choose another --eval.")
+            raise DataError("given-labels needs labels. Pass --cases FILE with a 0/1 column for each outcome.")
         available = sorted(records.labels["task"].unique())
-        tasks = list(outcome.targets or available)
-        if not outcome.external and (unknown := set(tasks) - set(available)):
-            raise OptionError(f"--targets {min(unknown)} is not a task. The tasks are: {', '.join(available)}.")
+        tasks = list(question.targets or available)
+        if unknown := set(tasks) - set(available):
+            raise OptionError(f"The labels have no outcome {min(unknown)}. They have: {', '.join(available)}.")
         given = records.labels.filter(pl.col("task").is_in(tasks)).drop_nulls().unique()
         if given.select("patient", "cutoff", "task").is_duplicated().any():
             raise DataError("The labels are both true and false for one patient, time and task. Keep one of them.")
         cases = given.select("patient", "cutoff").unique().sort("patient", "cutoff")
-        patients = cases["patient"].unique().sort().to_numpy()
-        funnel = Funnel()
-        funnel.add("patients", len(records.patients), "Check --data.")
-        funnel.add("patients with a label", len(patients), "Check that the labels belong to this data set.")
-        funnel.add("cases", len(cases), "Check the labels.")
+        design = Design(records, question, context)
+        design.funnel.keep(
+            cases, "patients with a label", "Check that the labels belong to this data set.", "have no label"
+        )
+        cases = design.cohort.members(cases, design.funnel).with_columns(scored=True, trains=True, extra=False)
 
         given = given.join(cases.with_row_index("case"), on=["patient", "cutoff"])
         places = given["case"].to_numpy(), given["task"].cast(pl.Enum(tasks)).to_physical().to_numpy()
-        labels, eligible, present = np.zeros((3, len(cases), len(tasks)), dtype=bool)
+        labels, eligible, nobody = np.zeros((3, len(cases), len(tasks)), dtype=bool)
         labels[places], eligible[places] = given["label"].to_numpy(), True
-        if self.use_splits and not outcome.external and (records.patients["split"] == "held_out").any():
-            patient_folds = given_splits(records, "--given-labels.use-splits")
-        else:
-            folds = fit_size(self, "given-labels.folds", len(patients), context)
-            patient_folds = deal_folds(records, patients, folds, outcome, context)
-        return Study(
-            cases=describe(cases.with_columns(scored=True, trains=True, extra=False), Timelines.of(records)),
-            diseases=pl.DataFrame({"disease": tasks, "name": tasks}),
-            labels=labels,
-            eligible=eligible,
-            present=present,
-            patient_folds=patient_folds,
-            grouping=outcome.grouping,
-            attrition=tuple(funnel.steps),
+        own_split = (
+            self.use_splits
+            and not (question.external or question.test_by)
+            and (records.patients["split"] == "held_out").any()
+        )
+        folds = patient_folds(
+            records,
+            cases,
+            question,
+            context,
+            folds=lambda limit: fit_size(self, "given-labels.folds", limit, context),
+            splits="--given-labels.use-splits" if own_split else None,
+        )
+        outcomes = pl.DataFrame({"disease": tasks, "name": tasks}).with_columns(sex=pl.lit(None, pl.String))
+        labelled, when = Labelled(labels, eligible, nobody, nobody), ("at each given cutoff", "as the labels define it")
+        return design.study(
+            cases, Occurrences(OCCURRENCES.to_frame(), outcomes), labelled, folds, when=when, moment=GIVEN
         )
 
     def score(self, study: Study, scores: Scores, context: Context) -> Results:

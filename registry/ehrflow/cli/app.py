@@ -17,24 +17,25 @@ from ehrflow.cli import data, models, on_stop, plugins, studies
 from ehrflow.cli.flags import PLUGIN_FLAGS, with_settings
 from ehrflow.cli.screen import fail, progress, show_line
 from ehrflow.config.discovery import catalogue
-from ehrflow.config.settings import DATA, SEARCH, STUDY, Settings
+from ehrflow.config.settings import DATA, QUESTION, SEARCH, STUDY, Settings
 from ehrflow_core import EhrflowError, OptionError
 from ehrflow_core.tables import redact
 
 _RUN = ("seed", "jobs", "device", "scheduler")
 _PIPELINE = {"Pipeline": ("rep", "pred")}
 _DATA = {"Data": DATA, "Run": _RUN}
-_STUDY = {"Data": DATA, "Study": STUDY, "Run": _RUN}
+_SCORING = {"Data": DATA, "Question": ("cases", "horizons", "targets"), "Run": _RUN}
+_STUDY = {"Data": DATA, "Question": QUESTION, "Study": STUDY, "Run": _RUN}
 _PLUGIN_HINT = "Plugins' options are flags too, such as --sda.layers 3. See `ehrflow plugins NAME`."
 _COMMANDS: list[tuple[str, Callable[..., None], dict[str, Any]]] = [
     ("Study", studies.run, _PIPELINE | _STUDY),
     ("Study", studies.compare, {"Pipelines": ("pipelines",)} | _STUDY),
     ("Study", studies.tune, _PIPELINE | {"Search": SEARCH} | _STUDY),
     ("Model", models.fit, _PIPELINE | _STUDY),
-    ("Model", models.predict, _DATA),
+    ("Model", models.predict, _SCORING),
     ("Model", models.validate, _STUDY),
-    ("Model", models.explain, _DATA),
-    ("Model", models.embed, _DATA),
+    ("Model", models.explain, _DATA | {"Question": ("cases", "horizons")}),
+    ("Model", models.embed, _DATA | {"Question": ("cases",)}),
     ("Model", models.similar, _DATA),
     ("Data", data.inspect, _DATA),
     ("Data", data.export, _DATA),

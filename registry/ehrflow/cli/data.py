@@ -14,7 +14,7 @@ from ehrflow.cli.screen import progress, show, show_line
 from ehrflow.cli.terminal import data_tables
 from ehrflow.config.discovery import catalogue, suggest
 from ehrflow.config.settings import Settings
-from ehrflow.engine.loading import SYNTHETIC, inspect_data, opened
+from ehrflow.engine.loading import SYNTHETIC, inspect_data, opened, show_tally
 from ehrflow.engine.parallel import running
 from ehrflow_core import Exports, OptionError
 from ehrflow_core.outputs import TableKind, check_table, write_table
@@ -66,6 +66,7 @@ def export(
         opened(settings, None, context) as records,
         context.progress.task("Writing"),
     ):
+        show_tally(records, context)
         if layout:
             settings.plugin(layout).export(records, out, context, overwrite=overwrite)
         else:

@@ -13,7 +13,13 @@ from ehrflow.config.settings import SETTINGS, Settings
 from ehrflow_core import OptionError
 from ehrflow_core.outputs import claim
 
-_REPEATED = {"pipelines": "--pipeline", "search": "--search"}
+_REPEATED = {
+    "pipelines": "--pipeline",
+    "search": "--search",
+    "outcome": "--outcome",
+    "cohort": "--cohort",
+    "horizons": "--horizon",
+}
 _METAVARS = {
     "source": "NAME",
     "data": "PATH",
@@ -22,7 +28,14 @@ _METAVARS = {
     "pred": "P",
     "pipelines": "R/P",
     "eval": "NAME",
-    "grouping": "ccs|category|exact",
+    "outcome": "NAME=RULE",
+    "cohort": "RULE",
+    "at": "WHEN",
+    "horizons": "SPAN",
+    "cases": "FILE",
+    "test-from": "DATE",
+    "test-by": "COLUMN",
+    "grouping": "ccs|ccsr|category|exact",
     "targets": "A,B",
     "search": "OPTION=VALUES",
     "device": "auto|cpu|cuda",

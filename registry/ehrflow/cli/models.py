@@ -26,9 +26,7 @@ Folder = Annotated[
 ]
 OutFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .parquet file.", show_default=False)]
 AlsoFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the table as .csv or .parquet.")]
-AsOf = Annotated[
-    str | None, typer.Option(metavar="DATE", help="Use the records up to this day. Unset: each patient's last.")
-]
+AsOf = Annotated[str | None, typer.Option(metavar="DATE", help="Use the records up to this day. Unset: all of them.")]
 Patient = Annotated[str | None, typer.Option(metavar="ID", help="A patient's identifier.")]
 Limit = Annotated[int, typer.Option(metavar="N", min=1, help="How many to list.")]
 
@@ -43,10 +41,12 @@ def _open(folder: Path, out: Path | None = None, kind: TableKind | None = None, 
     return load_model(folder)
 
 
-def _patients(model: "Model", settings: Settings, as_of: str | None) -> AbstractContextManager["Patients"]:
-    from ehrflow.models.prediction import patients_for
+def _patients(
+    model: "Model", settings: Settings, as_of: str | None, *, risks: bool = True
+) -> AbstractContextManager["Patients"]:
+    from ehrflow.models.cohort import patients_for
 
-    return patients_for(model, settings, None, as_of, progress())
+    return patients_for(model, settings, None, as_of, progress(), risks=risks)
 
 
 def _also_write(frame: "pl.DataFrame", out: Path | None, kind: TableKind, overwrite: bool) -> None:
@@ -65,7 +65,7 @@ def fit(
     model = fit_and_save(settings, None, out, overwrite, progress())
     cases = f"{model.training['cases']:,} {'synthetic ' * model.training['synthetic']}cases"
     name = f"{model.study_file['rep']}/{model.study_file['pred']}"
-    show_line(f"Fitted {name} for {len(model.diseases)} diseases on {cases}. Wrote {out}; see {out / 'card.md'}.")
+    show_line(f"Fitted {name} for {len(model.diseases)} outcome(s) on {cases}. Wrote {out}; see {out / 'card.md'}.")
 
 
 def predict(
@@ -76,7 +76,7 @@ def predict(
     limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Keep each patient's N highest risks.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Rank each patient's new diseases by risk."""
+    """Give the risks of the living patients whom the model's question covers."""
     with _patients(_open(model, out, RISKS, overwrite), settings, as_of) as patients:
         rows = patients.write(patients.predictions(limit), out, overwrite)
     show_line(f"Wrote {rows:,} risks to {out}.")
@@ -84,7 +84,7 @@ def predict(
 
 def embed(settings: Settings, model: Folder, out: OutFile, as_of: AsOf = None, overwrite: Overwrite = False) -> None:
     """Write each patient's vector."""
-    with _patients(_open(model, out, VECTORS, overwrite), settings, as_of) as patients:
+    with _patients(_open(model, out, VECTORS, overwrite), settings, as_of, risks=False) as patients:
         rows = patients.write(patients.embeddings(), out, overwrite)
     show_line(f"Wrote {rows:,} patients to {out}.")
 
@@ -100,7 +100,7 @@ def explain(
     settings: Settings,
     model: Folder,
     disease: Annotated[
-        str, typer.Option(metavar="D", help="One of the model's diseases, by code or name.", show_default=False)
+        str, typer.Option(metavar="D", help="One of the model's outcomes, by code or name.", show_default=False)
     ],
     patient: Patient = None,
     as_of: AsOf = None,
@@ -110,9 +110,8 @@ def explain(
 ) -> None:
     """List the events that drive a disease's risk, overall or for one patient."""
     opened = _open(model, out, DRIVERS, overwrite)
-    column = opened.column_of(disease)
-    with _patients(opened, settings, as_of) as patients:
-        found = patients.explanation(column, patient, limit)
+    with _patients(opened, settings.but(targets=(opened.outcome_called(disease),)), as_of) as patients:
+        found = patients.explanation(patient, limit)
     if found.is_empty():
         return show_line("There is no event to show.")
     title, count = f"What drives {found['disease_name'][0]} ({found['disease'][0]})", "patients"
@@ -143,7 +142,7 @@ def similar(
     if event is not None and patient is None:
         found = similar_events(opened, event, limit)
     elif patient is not None and event is None:
-        with _patients(opened, settings, as_of) as patients:
+        with _patients(opened, settings, as_of, risks=False) as patients:
             found = patients.similar_patients(patient, limit)
     else:
         raise OptionError("Give either --event CODE, or --patient ID with the data that they are in.")

@@ -35,7 +35,7 @@ def out_folder(out: Path | None, overwrite: bool, resume: bool = False) -> "Outp
 
 
 def run(settings: Settings, out: Out = None, overwrite: Overwrite = False, resume: Resume = False) -> None:
-    """Measure how well one pipeline predicts each disease's first diagnosis."""
+    """Measure how well one pipeline answers a question: by default, which diseases each patient will newly get."""
     from ehrflow.studies.runner import run_study
 
     show_study(run_study(settings, None, out_folder(out, overwrite, resume), progress(), compare=False), out)

@@ -82,6 +82,7 @@ def study_tables(result: "StudyResult") -> Iterator[RenderableType]:
     """The details first and the answer last, where a terminal leaves the eye."""
     best, cohort = result.best, result.cohort
     yield from data_tables(result.data)
+    yield text(result.study.sentence, "bold")
     yield table(
         "From patients to cases", ["Step", "Remaining"], [(s["step"], s["remaining"]) for s in cohort["attrition"]]
     )
@@ -105,7 +106,16 @@ def study_tables(result: "StudyResult") -> Iterator[RenderableType]:
 
 def _one_by_disease(run: "Run") -> Table:
     diseases = sorted(run.results.by_disease, key=lambda disease: -(disease.auc or -1))
-    rows = [(d.disease, d.name, d.positives, estimate(d.auc, d.auc_interval), d.ap) for d in diseases]
+    rows = [
+        (
+            d.disease,
+            d.name + (f", {d.horizon:g} days" if d.horizon else ""),
+            d.positives,
+            estimate(d.auc, d.auc_interval),
+            d.ap,
+        )
+        for d in diseases
+    ]
     drawn = table(
         f"{run.name} by disease",
         ["Code", "Disease", "Positives", "AUC (95% interval)", "Avg. precision"],

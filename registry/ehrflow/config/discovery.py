@@ -11,7 +11,7 @@ import pluggy
 
 from ehrflow_core import OptionError, hooks
 
-ROLES = ("source", "representer", "predictor", "evaluator")
+ROLES = ("source", "representer", "predictor", "evaluator", "outcome")
 
 
 @attrs.frozen

@@ -1,5 +1,6 @@
 """Everything that a command can be told, from flags, keyword arguments or a study file."""
 
+import datetime as dt
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,11 +10,22 @@ from attrs import evolve, field, frozen
 
 from ehrflow.config.discovery import catalogue
 from ehrflow.config.options import configure, find_option, members, options_of, resolved, spelling
-from ehrflow_core import Device, Grouping, OptionError, Outcome, option
+from ehrflow_core import Device, Grouping, OptionError, option
+from ehrflow_core.questions import with_lists_read
 
 DATA = ("source", "data", "code-map", "keep-drug-spellings")
-STUDY = ("eval", "grouping", "top", "targets", "include-repeats")
+QUESTION = ("outcome", "cohort", "at", "horizons", "cases")
+STUDY = ("eval", "grouping", "top", "targets", "include-repeats", "test-from", "test-by")
+_RULES = ("outcome", "cohort", "at")
 SEARCH = ("search", "trials", "inner-folds")
+# Flags that are given replace their rivals in the study file.
+_RIVALS = (
+    (("rep", "pred"), ("pipelines",)),
+    (("top",), ("targets",)),
+    (("outcome",), ("top", "targets")),
+    (("at",), ("cases",)),
+)
+_ESTIMATORS = "sklearn"  # the predictor that takes a scikit-learn classifier
 # These change how long a run takes and not its result, so a written study file leaves them out.
 MACHINE = ("jobs", "scheduler")
 
@@ -22,14 +34,25 @@ MACHINE = ("jobs", "scheduler")
 class Settings:
     """The top level of a study file. Each plugin's options form a table under its name."""
 
-    source: str | None = option(None, "How the data is laid out: mimic, warehouse, meds, omop or a plugin's.")
+    source: str | None = option(None, "How the data is laid out: mimic, warehouse, meds, omop, fhir or a plugin's.")
     data: str | None = option(None, "A folder, file or database URL. Without it, a synthetic hospital is simulated.")
     code_map: Path | None = option(None, "A table of local codes and the standard codes that they stand for.")
     keep_drug_spellings: bool = option(False, "Keep each spelling, dose and form of a drug as its own descriptor.")
     rep: str | None = option(None, "The representer. `a,b` feeds a into b; `a+b` joins their columns.")
     pred: str | None = option(None, "The predictor. Without --rep and --pred, the most accurate pipeline runs.")
     pipelines: tuple[str, ...] = option((), "A representer and a predictor, such as counts/lr. Give it once for each.")
-    eval: str | None = option(None, "The study design: last-admission unless the data brings its own labels.")
+    outcome: tuple[str, ...] = option(
+        (), "What to predict: hf=dx:I50,428, death, admission, drug:insulin*, lab:creatinine>=2. It may repeat."
+    )
+    cohort: tuple[str, ...] = option((), "Who: age>=50, sex=F, dx:E11,250, not drug:insulin* within 1y. All must hold.")
+    at: str | None = option(
+        None, "From when: discharge (the default), visit, admission+48h, yearly, a date, first RULE."
+    )
+    horizons: tuple[str, ...] = option((), "How far ahead: 30d, 1y, several of them, or stay.")
+    cases: Path | None = option(None, "Your own patient_id and cutoff, with an optional split and 0/1 outcomes.")
+    test_from: dt.date | None = option(None, "Test on the cutoffs from this day, and learn nothing known after it.")
+    test_by: str | None = option(None, "Hold out each value of this column, such as a site, in turn.")
+    eval: str | None = option(None, "The study design. Unset: the one that suits the question.")
     grouping: Grouping = option("ccs", "How diagnosis codes become diseases.")
     top: int = option(80, "Predict this many of the commonest diseases.", minimum=1, maximum=5000)
     targets: tuple[str, ...] = option((), "Predict these diseases instead, by code or name.")
@@ -44,6 +67,7 @@ class Settings:
     device: Device = option("auto", "Where torch models train.")
     scheduler: str | None = option(None, "The address of a Dask scheduler, to spread the work over its cluster.")
     options: Mapping[str, Mapping[str, Any]] = field(factory=dict, metadata={"option": False})  # by plugin
+    case_frame: Any = field(default=None, metadata={"option": False})  # what Python gave in place of a file
     given: frozenset[str] = field(default=frozenset(), metadata={"option": False})  # what the user set
 
     @classmethod
@@ -51,8 +75,11 @@ class Settings:
         """`values` override the study file `config`. A plugin's options come as "sda.layers", or under "sda"."""
         values = {name: value for name, value in values.items() if value is not None}
         flat = _read_study_file(Path(values.pop("config"))) if "config" in values else {}
-        values = _flatten(values.pop("options", {})) | _flatten(values)
-        for rivals in (("rep", "pred"), ("pipelines",)), (("top",), ("targets",)):
+        frame = values.pop("cases") if hasattr(values.get("cases"), "columns") else None
+        if hasattr(values.get("pred"), "get_params"):
+            values |= {"pred": _ESTIMATORS, f"{_ESTIMATORS}.estimator": values["pred"]}
+        values = _with_lists(_flatten(values.pop("options", {})) | _flatten(values), Path())
+        for rivals in _RIVALS:
             for winners, losers in (rivals, rivals[::-1]):
                 if any(name in values for name in winners):
                     flat = {name: value for name, value in flat.items() if name not in losers}
@@ -61,10 +88,9 @@ class Settings:
         for key in [key for key in flat if "." in key]:
             plugin, _, name = key.partition(".")
             options.setdefault(plugin, {})[name] = flat.pop(key)
-        for name in ("pipelines", "search"):  # Their commas are their own.
-            if isinstance(flat.get(name), str):
-                flat[name] = [flat[name]]
-        settings: Settings = evolve(configure(cls, flat, "--"), options=options, given=frozenset(flat))
+        settings: Settings = evolve(
+            configure(cls, flat, "--"), options=options, case_frame=frame, given=frozenset(flat)
+        )
         for plugin in options:
             settings.plugin(plugin)
         for role, chosen in (("source", settings.source), ("evaluator", settings.eval)):
@@ -85,15 +111,6 @@ class Settings:
             merged.setdefault(plugin, {})[name] = value
         return evolve(self, options=merged, **settings)
 
-    def outcome(self, *, extras: bool) -> Outcome:
-        return Outcome(
-            grouping=self.grouping,
-            top=self.top,
-            targets=self.targets,
-            include_repeats=self.include_repeats,
-            extras=extras,
-        )
-
     def study_file(self, plugins: Iterable[str]) -> dict[str, Any]:
         """Every setting, and every option of these plugins, without any password."""
         from ehrflow_core.tables import redact
@@ -102,6 +119,8 @@ class Settings:
         content = {name: value for name, value in resolved(self).items() if name not in left_out}
         if data := self.data:
             content["data"] = str(Path(data).absolute()) if _is_path(data) else redact(data)
+        if self.outcome and "top" not in self.given:
+            del content["top"]  # Given, it would add the commonest diseases to the outcomes.
         content = {name: value for name, value in content.items() if value not in ("none", [])}
         return content | {name: resolved(self.plugin(name)) for name in plugins}
 
@@ -113,6 +132,16 @@ def _is_path(location: str) -> bool:
 def _flatten(values: Mapping[str, Any]) -> dict[str, Any]:
     flat = {}
     for key, value in values.items():
+        if key == "horizon" and not isinstance(value, Mapping):  # As a table, it holds that evaluator's options.
+            key = "horizons"
+        if key == "outcome" and isinstance(value, Mapping):
+            value = [f"{name}={rule}" for name, rule in value.items()]
+        if key == "horizons" and isinstance(value, list | tuple):
+            value = ",".join(map(str, value))
+        if key in ("pipelines", "search", "outcome", "cohort") and isinstance(
+            value, str
+        ):  # Their commas are their own.
+            value = [value]
         entries = (
             {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, Mapping) else {key: value}
         )
@@ -121,6 +150,15 @@ def _flatten(values: Mapping[str, Any]) -> dict[str, Any]:
             installed = dot and plugin in catalogue().plugins  # Its name may have an underscore of its own.
             flat[(plugin if installed else spelling(plugin)) + dot + spelling(rest)] = item
     return flat
+
+
+def _with_lists(flat: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def read(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(read, value))
+        return with_lists_read(value, folder) if isinstance(value, str) else value
+
+    return flat | {name: read(flat[name]) for name in _RULES if name in flat}
 
 
 def _read_study_file(path: Path) -> dict[str, Any]:
@@ -138,7 +176,7 @@ def _read_study_file(path: Path) -> dict[str, Any]:
         names_path = Path in members(found.type) or (key == "data" and _is_path(str(value)))
         if names_path and isinstance(value, str) and value != "none":
             content[key] = str(path.parent / Path(value).expanduser())
-    return content
+    return _with_lists(content, path.parent)
 
 
 SETTINGS = options_of(Settings)

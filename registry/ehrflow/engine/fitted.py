@@ -42,7 +42,8 @@ def checked_scores(name: str, scores: Any, shape: tuple[int, int]) -> Floats:
 class FittedPipeline:
     predictor: Step
     calibration: Calibration
-    diseases: Ints | None = None  # which to give risks for, if not all
+    horizons: int = 1  # columns for each outcome
+    columns: Ints | None = None  # which to give risks for, if not all
 
     @property
     def parts(self) -> list[Any]:
@@ -56,7 +57,10 @@ class FittedPipeline:
         shape = (len(features), len(self.calibration.slopes))
         scores = checked_scores(self.predictor.name, self.predictor.plugin.predict(features), shape)
         risks = self.calibration.risks(scores)
-        return risks if self.diseases is None else risks[:, self.diseases]
+        if self.horizons > 1:
+            # A risk cannot fall as the horizon grows. Sorting never adds error (Chernozhukov and others, 2009).
+            risks = np.sort(risks.reshape(len(risks), shape[1] // self.horizons, self.horizons)).reshape(shape)
+        return risks if self.columns is None else risks[:, self.columns]
 
     def risks(self, histories: Histories) -> Floats:
         return np.concatenate([self.risks_from(self.features(batch)) for batch in batches(histories)])

@@ -73,9 +73,12 @@ class Fold:
             fitted, scores = self._with_held_out_scores(step, features, labels)
             own = ~labels.extra
             probabilities = Form.PROBABILITIES in gives_of(step.plugin)
-            calibration = calibrate(scores[own], labels.values[own], labels.eligible[own], probabilities=probabilities)
+            counted = labels.eligible if labels.weights is None else labels.weights
+            calibration = calibrate(scores[own], labels.values[own], counted[own], probabilities=probabilities)
         self._seconds[step.key] = time.perf_counter() - start
-        return FittedPipeline(Step(step.name, fitted, self._fitted(step.inputs)), calibration)
+        return FittedPipeline(
+            Step(step.name, fitted, self._fitted(step.inputs)), calibration, len(set(self.study_data.study.horizons))
+        )
 
     def risks(self, pipeline: Pipeline, fitted: FittedPipeline) -> Floats:
         features = self._represent(pipeline, "tested", self.study_data.study.cases[self.tested])
@@ -120,6 +123,14 @@ class Fold:
             [study.cases[rows].select("patient", "since", "cutoff"), study_data.whole[chosen]], how="diagonal"
         )
         labels, unlabelled = study.labels_of(rows), ((0, len(chosen)), (0, 0))
+        if (follow_up := labels.follow_up) and labels.weights is not None:
+            days, cause = (
+                np.pad(follow_up.days, unlabelled, constant_values=np.nan),
+                np.pad(follow_up.cause, unlabelled),
+            )
+            labels = evolve(
+                labels, weights=np.pad(labels.weights, unlabelled), follow_up=evolve(follow_up, days=days, cause=cause)
+            )
         return self._represent(pipeline, "extras", cases), evolve(
             labels,
             values=np.pad(labels.values, unlabelled),

@@ -27,6 +27,7 @@ class TopEvent:
     code: str
     patients: int  # test patients of the first fold with this event; never under 5
     effect: float  # how much of the risk goes, on average, when the event is taken out
+    horizon: float | None = None
 
 
 @frozen
@@ -79,10 +80,13 @@ def look_inside(pipeline: FittedPipeline, study_data: StudyData, rows: Ints, con
     patients = study.cases["patient"].to_numpy()[rows]
     with context.progress.task("Explaining"):
         effects = explain_overall(
-            pipeline, study_data.histories(rows), study.eligible[rows], patients, context, budget=_EXPLANATION_BUDGET
+            pipeline, study_data.histories(rows), study.at_risk(rows), patients, context, budget=_EXPLANATION_BUDGET
         )
         top = effects.filter(pl.col("effect") > 0).group_by("disease", maintain_order=True).head(_TOP_EVENTS)
-        top = top.with_columns(study.diseases["disease"].gather(top["disease"])).drop("system")
+        top = top.with_columns(
+            study.diseases["disease"].gather(top["disease"]),
+            horizon=pl.Series(study.horizons, dtype=pl.Float64).gather(top["disease"]),
+        ).drop("system")
         vectors = pipeline.features(study_data.histories(rows[:1])).vectors
         return Insight(
             curves=tuple(curve for part in pipeline.parts if isinstance(part, HasCurves) for curve in part.curves),

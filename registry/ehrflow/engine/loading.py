@@ -3,7 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,23 @@ import numpy as np
 import polars as pl
 
 from ehrflow.config.discovery import catalogue, suggest
+from ehrflow.config.questions import has_cases
 from ehrflow.config.settings import Settings
 from ehrflow.engine.parallel import running
-from ehrflow_core import Context, DataError, OptionError, Progress, ReadsNotes, Records, Simulates, Tally, Timelines
+from ehrflow_core import (
+    Context,
+    DataError,
+    OptionError,
+    Progress,
+    Question,
+    ReadsNotes,
+    Records,
+    Simulates,
+    Tally,
+    Timelines,
+)
 from ehrflow_core.codes import apply_code_map, name_codes, normalise_drugs
+from ehrflow_core.questions import with_cases
 
 SYNTHETIC = "This is synthetic data. Results on it are no evidence for any method."
 # What the Python API takes in place of a path: tables by name, or records that are loaded already.
@@ -58,7 +71,9 @@ def opened(settings: Settings, data: InMemory, context: Context) -> Iterator[Rec
 def _normalised(records: Records, settings: Settings) -> Records:
     codes = records.plain_codes()
     if settings.code_map:
-        codes = apply_code_map(codes, settings.code_map)
+        # The map that a model was fitted with may have nothing to do in other data.
+        with suppress(*() if "code-map" in settings.given else (DataError,)):
+            codes = apply_code_map(codes, settings.code_map)
     if not settings.keep_drug_spellings:
         codes = normalise_drugs(codes)
     codes = name_codes(codes)
@@ -66,6 +81,24 @@ def _normalised(records: Records, settings: Settings) -> Records:
     if records.qualifiers is None and codes.select(identity).equals(records.codes.select(identity)):
         return attrs.evolve(records, codes=codes)
     return records.recode(codes)
+
+
+def with_given_cases(
+    records: Records, settings: Settings, question: Question, context: Context
+) -> tuple[Records, Question]:
+    if not has_cases(settings):
+        return records, question
+    records, cases = with_cases(
+        records, settings.cases if settings.case_frame is None else settings.case_frame, context
+    )
+    return records, attrs.evolve(question, cases=cases)
+
+
+def show_tally(records: Records, context: Context) -> None:
+    """For the commands that print no table of it."""
+    for entry in records.tally:
+        count = "not read" if entry.action == "unread" else f"{entry.rows:,} row(s) {entry.action}"
+        context.progress.notice(f"{entry.table}: {count}: {entry.reason}.", about="detail")
 
 
 def timelines_for(records: Records, plugins: Iterable[object], context: Context) -> tuple[Timelines, tuple[Tally, ...]]:
@@ -114,13 +147,6 @@ def summarise(records: Records, more: Iterable[Tally] = ()) -> dict[str, Any]:
         "synthetic": records.synthetic,
         "rules_applied": [attrs.asdict(tally) for tally in (*records.tally, *more) if tally.rows],
     }
-
-
-def ungrouped(records: Records, groups: pl.DataFrame) -> Tally:
-    """The diagnoses that are in no disease, and so are features but never labels."""
-    lost = (records.codes["kind"] == "diagnosis") & groups["disease"].is_null()
-    rows = int(events_by_code(records).filter(lost).sum()) if lost.any() else 0
-    return Tally("diagnoses", "kept", "the code has no disease group, so it is a feature but never a label", rows)
 
 
 def inspect_data(settings: Settings, data: InMemory, progress: Progress | None) -> dict[str, Any]:

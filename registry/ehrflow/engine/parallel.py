@@ -65,7 +65,8 @@ def running(settings: Settings, progress: Progress | None) -> Iterator[Context]:
 
 
 def notices_of(context: Context) -> tuple[Notice, ...]:
-    return tuple(context.progress.messages) if isinstance(context.progress, Notices) else ()
+    messages = context.progress.messages if isinstance(context.progress, Notices) else {}
+    return tuple(message for message in list(messages) if message.about != "detail")
 
 
 @contextmanager

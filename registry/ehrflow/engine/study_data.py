@@ -5,8 +5,8 @@ import polars as pl
 from attrs import frozen
 
 from ehrflow.engine.explanation import LEAST_PATIENTS
-from ehrflow_core import VALIDATION, Bools, Context, Histories, Ints, Outcome, Records, Study, Timelines
-from ehrflow_core.questions import Diagnoses
+from ehrflow_core import VALIDATION, Bools, Context, Histories, Ints, Records, Study, Timelines
+from ehrflow_core.questions import Labeller
 
 
 @frozen(eq=False)
@@ -16,7 +16,7 @@ class StudyData:
     timelines: Timelines
     study: Study
     whole: pl.DataFrame  # a case for each patient who may be learned from, cut at their last record
-    whole_present: Bools | None  # their diseases, if a predictor learns from extras
+    whole_present: Bools | None  # what they have had, if a predictor learns from extras
     units: dict[str, str]  # `Records.usual_units`
 
     @classmethod
@@ -24,13 +24,15 @@ class StudyData:
         patients = np.arange(len(records.patients)) if study.learn_from is None else np.flatnonzero(study.learn_from)
         whole, present = timelines.latest(patients, study.learn_until), None
         if extras:
-            outcome = Outcome(grouping=study.grouping, targets=tuple(study.diseases["disease"]), external=True)
-            present = Diagnoses.of(records, outcome, Context()).present(whole)
+            present = np.zeros((len(whole), len(study.diseases)), dtype=bool)
+            if study.occurrences is not None:
+                had = Labeller.of(study.occurrences, records).status(whole, Context())[0]
+                present = had.repeat(len(study.diseases) // had.shape[1], axis=1)
         return cls(timelines, study, whole, present, records.usual_units())
 
     def held_out(self, fold: int) -> Bools:
         """The patients that a fold must not learn from."""
-        return np.isin(self.study.patient_folds, [fold, VALIDATION])
+        return np.isin(self.study.patient_folds, [VALIDATION] if self.study.tests_later else [fold, VALIDATION])
 
     def rows(self, flag: str, patients: Bools) -> Ints:
         """The cases of these patients that have the flag."""

@@ -20,9 +20,6 @@ def _count(number: int) -> str:
 
 def model_card(model: Model) -> str:
     settings, training = model.study_file, model.training
-    window = "their next admission" if settings["eval"] == "last-admission" else f"the outcome of `{settings['eval']}`"
-    if days := settings[settings["eval"]].get("horizon-days"):
-        window = f"the next {days} days"
     lines = [
         f"# Model card: {_text(settings['rep'])}/{_text(settings['pred'])}",
         "",
@@ -31,11 +28,9 @@ def model_card(model: Model) -> str:
         "",
         "## What it predicts",
         "",
-        f"A patient's risk of each of {len(model.diseases)} diseases in {window}, from what is on record at a cutoff.",
-        "It scores diseases that the patient already has too."
-        if settings["include-repeats"]
-        else "It scores new diseases only.",
-        "A diagnosis means a recorded code, and the risks hold for patients who are seen again.",
+        _text(model.sentence),
+        "",
+        "An outcome is a record. Within a horizon, death competes with it: a risk is a cumulative incidence.",
         "",
         "## What it learned from",
         "",
@@ -54,9 +49,9 @@ def model_card(model: Model) -> str:
         "It is still derived from patient data: share it only as your data agreement allows.",
         *(["", "## Notes", "", *(f"- {_text(note)}" for note in model.card_notes)] if model.card_notes else []),
         "",
-        "## Diseases",
+        "## Outcomes",
         "",
-        f"| {settings['grouping']} | Name |",
+        "| Outcome | Name |",
         "|---|---|",
         *(f"| {_text(disease)} | {_text(name)} |" for disease, name in model.diseases.iter_rows()),
         "",

@@ -1,5 +1,6 @@
 """A pipeline fitted on all of a data set, with what is needed to use it elsewhere."""
 
+from collections import Counter
 from typing import Any
 
 import attrs
@@ -8,14 +9,19 @@ import polars as pl
 
 from ehrflow.config.pipelines import pipelines_of
 from ehrflow.config.settings import Settings
+from ehrflow.engine.explanation import LEAST_PATIENTS
 from ehrflow.engine.fitted import FittedPipeline
 from ehrflow.engine.fold import Fold
 from ehrflow.engine.loading import InMemory
 from ehrflow.engine.parallel import notices_of, running
 from ehrflow.engine.state import fitted_class
+from ehrflow.engine.study_data import StudyData
 from ehrflow.studies.preparation import prepare
-from ehrflow_core import HasCardNote, OptionError, Progress
-from ehrflow_core.questions import find_disease
+from ehrflow_core import KINDS, DataError, HasCardNote, OptionError, Progress, Study
+from ehrflow_core.questions import GIVEN, find_disease, outcomes_of
+
+_OF_ONE_STUDY = ("data", "cases", "test-from", "test-by")
+_LEAST_TO_FIT = 10
 
 
 @attrs.frozen(eq=False, kw_only=True, repr=False)
@@ -25,24 +31,39 @@ class Model:
     pipeline: FittedPipeline
     study_file: dict[str, Any]  # every setting and option, but not where the data was
     plugins: dict[str, str]  # the distribution and version of each one used
-    diseases: pl.DataFrame  # disease, name
+    outcomes: pl.DataFrame  # disease, name, and the sex that it is limited to
+    horizons: tuple[float, ...]  # in days; none if the design has none
+    sentence: str  # its question in plain words
+    moment: str  # `Study.moment`
+    given_labels: bool  # Its outcomes are the user's labels, which no rule can find in other data.
     known_codes: tuple[str, ...]
     units: dict[str, str] | None  # of its measurements, by key; None if it learned all units and answers pooled
-    training: dict[str, Any]  # how many patients, events and cases; whether synthetic
+    training: dict[
+        str, Any
+    ]  # how many patients, events and cases; whether synthetic; the share of patients with each kind of event
     card_notes: tuple[str, ...]
 
-    def reading(self, settings: Settings, data: InMemory) -> Settings:
-        """The settings, with descriptors normalised as in training, and the model's source unless they name one."""
-        source = settings.source or (self.study_file.get("source") if data is None else None)
-        return settings.but(source=source, keep_drug_spellings=self.study_file["keep-drug-spellings"])
+    @property
+    def diseases(self) -> pl.DataFrame:
+        """The disease and name of each outcome."""
+        return self.outcomes.select("disease", "name")
 
-    def column_of(self, text: str, flag: str = "--disease") -> int:
-        found = find_disease(text, self.diseases, self.study_file["grouping"], flag)
-        return self.diseases["disease"].to_list().index(found)
+    @property
+    def columns(self) -> pl.DataFrame:
+        """The disease, name and horizon of each risk that it gives."""
+        horizons = pl.DataFrame({"horizon": self.horizons or [None]}, {"horizon": pl.Float64})
+        return self.diseases.join(horizons, how="cross", maintain_order="left_right")
+
+    def outcome_called(self, text: str, flag: str = "--disease") -> str:
+        diseases = self.outcomes["disease"]
+        same = diseases.filter(diseases.str.to_lowercase() == text.strip().lower())
+        return str(same[0]) if len(same) == 1 else find_disease(text, self.diseases, self.study_file["grouping"], flag)
 
     def __repr__(self) -> str:
         settings, cases = self.study_file, self.training["cases"]
-        return f"<Model {settings['rep']}/{settings['pred']}: {len(self.diseases)} diseases, {cases:,} training cases>"
+        return (
+            f"<Model {settings['rep']}/{settings['pred']}: {len(self.diseases)} outcome(s), {cases:,} training cases>"
+        )
 
 
 def fit_model(settings: Settings, data: InMemory, progress: Progress | None, *, to_save: bool) -> Model:
@@ -55,17 +76,55 @@ def fit_model(settings: Settings, data: InMemory, progress: Progress | None, *, 
     settings = settings.but(rep=pipeline.rep, pred=pipeline.pred, pipelines=(), search=())
     with running(settings, progress) as context:
         study_data, result = prepare("fit", settings, data, [pipeline], context)
+        _require_enough(study_data)
+        study = result.study
         everyone = np.ones(len(result.patient_ids), dtype=bool)
         fitted = Fold(study_data, ~everyone, np.zeros(0, dtype=int), context).fit(pipeline)
         training = {name: result.data[name] for name in ("patients", "encounters", "events", "synthetic")}
         notes = [part.card_note for part in (*plugins, *fitted.parts) if isinstance(part, HasCardNote)]
         return Model(
             pipeline=fitted,
-            study_file={name: value for name, value in result.study_file.items() if name != "data"},
+            study_file={name: value for name, value in result.study_file.items() if name not in _OF_ONE_STUDY},
             plugins=result.plugins,
-            diseases=study_data.study.diseases,
+            outcomes=_outcomes(study),
+            horizons=study.follow_up.horizons if study.follow_up else (),
+            sentence=study.sentence,
+            moment=study.moment,
+            given_labels=study.moment == GIVEN and not settings.horizons,
             known_codes=tuple(known := study_data.shared_codes()),
             units={key: study_data.units[key] for key in known if key in study_data.units},
-            training=training | {"cases": len(study_data.rows("trains", everyone))},
+            training=training | {"cases": len(study_data.rows("trains", everyone)), "kinds": _kinds(study_data)},
             card_notes=tuple(dict.fromkeys([*notes, *notices_of(context)])),
         )
+
+
+def _require_enough(study_data: StudyData) -> None:
+    """With nobody to learn from, a risk would be a made-up number."""
+    study = study_data.study
+    training = study.cases["trains"].to_numpy()
+    if (patients := study.cases.filter(training)["patient"].n_unique()) < _LEAST_TO_FIT:
+        raise DataError(
+            f"Only {patients} patient(s) make a case, and a model needs at least {_LEAST_TO_FIT}. Use more data."
+        )
+    at_risk = study.eligible.sum(axis=0, where=training[:, None])
+    if len(lacking := study.diseases.filter(at_risk < LEAST_PATIENTS).unique(maintain_order=True)):
+        named = "; ".join(f"{name} ({disease})" for disease, name in lacking.head(5).rows())
+        raise DataError(
+            f"Fewer than {LEAST_PATIENTS} cases are at risk of {named}, so that risk cannot be learned. "
+            "Choose other --targets, or add --include-repeats."
+        )
+
+
+def _outcomes(study: Study) -> pl.DataFrame:
+    outcomes = study.diseases.unique("disease", maintain_order=True)
+    sexes = outcomes_of(study.occurrences)["sex"] if study.occurrences else None
+    return outcomes.with_columns(sex=pl.lit(sexes, pl.String))
+
+
+def _kinds(study_data: StudyData) -> dict[str, float]:
+    timelines, patients = study_data.timelines.cut(study_data.whole), Counter[str]()
+    for batch in timelines.batches():
+        events = batch.events("case", "code")
+        kinds = timelines.codes["kind"].cast(pl.Enum(KINDS)).gather(events["code"])
+        patients.update(dict(events.select("case", kind=kinds).unique()["kind"].value_counts().rows()))
+    return {kind: round(count / len(timelines), 2) for kind, count in sorted(patients.items())}

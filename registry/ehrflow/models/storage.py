@@ -17,12 +17,13 @@ from ehrflow.engine.fitted import FittedPipeline
 from ehrflow.engine.loading import InMemory
 from ehrflow.engine.state import Arrays, fitted_class, pack, unpack
 from ehrflow.models.card import model_card
+from ehrflow.models.migration import migrated
 from ehrflow.models.model import Model, fit_model
 from ehrflow_core import ModelError, Progress
 from ehrflow_core.metrics import Calibration
 from ehrflow_core.outputs import check_folder, new_folder
 
-FORMAT = 1
+FORMAT = 2
 FILES = ("model.json", "arrays.npz", "card.md")
 
 
@@ -36,7 +37,8 @@ def save_model(model: Model, path: Path, *, overwrite: bool) -> None:
         "plugins": model.plugins,
         "training": model.training,
         "card_notes": model.card_notes,
-        "diseases": model.diseases.to_dict(as_series=False),
+        "question": {name: getattr(model, name) for name in ("sentence", "moment", "horizons", "given_labels")},
+        "diseases": model.outcomes.to_dict(as_series=False),
         "known_codes": model.known_codes,
         "units": model.units,
         # Each step after those that feed it; the last is the predictor.
@@ -73,6 +75,8 @@ def load_model(path: Path) -> Model:
         plugins = [_installed(step["plugin"], content["plugins"], path) for step in content["steps"]]
         if content.pop("sha256") != _digest(content, path):
             raise ValueError("its checksum does not match")
+        content = migrated(content)
+        horizons = tuple(map(float, content["question"]["horizons"]))
         with np.load(path / "arrays.npz", allow_pickle=False) as archive:
             arrays = dict(archive)
         steps: list[Step] = []
@@ -80,10 +84,14 @@ def load_model(path: Path) -> Model:
             fitted = unpack(step["state"], arrays, fitted_class(plugin))
             steps.append(Step(step["plugin"], fitted, tuple(steps[number] for number in step["inputs"])))
         return Model(
-            pipeline=FittedPipeline(steps[-1], unpack(content["calibration"], arrays, Calibration)),
+            pipeline=FittedPipeline(steps[-1], unpack(content["calibration"], arrays, Calibration), len(horizons) or 1),
             study_file=content["settings"],
             plugins=content["plugins"],
-            diseases=pl.DataFrame(content["diseases"]),
+            outcomes=pl.DataFrame(content["diseases"], dict.fromkeys(["disease", "name", "sex"], pl.String)),
+            horizons=horizons,
+            sentence=content["question"]["sentence"],
+            moment=content["question"]["moment"],
+            given_labels=content["question"]["given_labels"],
             known_codes=tuple(content["known_codes"]),
             units=content.get("units"),
             training=content["training"],

@@ -1,15 +1,62 @@
 """Meeting a saved model's vocabulary with another data set's, and saying how well they met."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import polars as pl
+from attrs import frozen
 
-from ehrflow.engine.loading import events_by_code
-from ehrflow_core import ICD9, ICD10, Context, DataError, Records, code_key, split_keys
+from ehrflow.engine.loading import events_by_code, timelines_for
+from ehrflow.models.model import Model
+from ehrflow_core import ICD9, ICD10, Context, DataError, ReadsNotes, Records, Tally, Timelines, code_key, split_keys
+from ehrflow_core.assemble import TABLE_OF_KIND
 from ehrflow_core.codes import translate_codes
 
 _SHORTEST_ICD_CODE, _LONGEST_ICD_CODE = 3, 7
+_ASSUMED_SHARE, _MOST_SHARE, _BY_CHANCE = 0.5, 0.8, 0.001
+
+
+@frozen(eq=False)
+class AdaptedRecords:
+    """Records as a model reads them."""
+
+    labelled: Records  # what diseases are read from
+    timelines: Timelines
+    passed_over: tuple[Tally, ...]
+    coverage: dict[str, object]
+    lacks: str  # what the model learned from and this data has none of, as a sentence
+
+    @classmethod
+    def of(cls, model: Model, records: Records, context: Context) -> "AdaptedRecords":
+        records = records.unqualified() if model.units is None else records.in_units(model.units)
+        translated = adapt(records, model.known_codes)
+        known, lacks = coverage(translated, model.known_codes, context), _lacking(model, records)
+        if (
+            "code-map" in model.study_file
+            and not Path(model.study_file["code-map"]).exists()
+            and known["known_events"] < 1
+        ):
+            context.progress.notice("The model was fitted with a --code-map. Local codes need one here too.")
+        timelines, passed_over = timelines_for(translated, model.pipeline.parts, context)
+        # CCS groups mean the same in both ICD versions, and translating a code could only blur its group.
+        return cls(
+            records if model.study_file["grouping"] == "ccs" else translated, timelines, passed_over, known, lacks
+        )
+
+
+def _lacking(model: Model, records: Records) -> str:
+    """A few patients may have no lab by chance. Many have none only because a table is missing."""
+    known = set(split_keys(pl.Series(model.known_codes, dtype=pl.String))["kind"])
+    shares = model.training.get("kinds") or dict.fromkeys(known, _ASSUMED_SHARE)
+    missing = [
+        TABLE_OF_KIND[kind]
+        for kind in sorted(known - set(records.codes["kind"]))
+        if (1 - min(shares.get(kind, 0), _MOST_SHARE)) ** len(records.patients) < _BY_CHANCE
+    ]
+    if records.notes is None and any(isinstance(part, ReadsNotes) for part in model.pipeline.parts):
+        missing.append("notes")
+    return f"The model learned from {' and '.join(missing)}, and this data has none." if missing else ""
 
 
 def adapt(records: Records, known_keys: Sequence[str]) -> Records:

@@ -29,7 +29,12 @@ def fingerprint(study_data: StudyData, patient_ids: pl.Series) -> str:
     for frame in frames + [table for track in tracks for table in (track.rows, track.codes)]:
         for block in frame.iter_slices(1_000_000):
             digest.update(block.hash_rows().to_numpy().tobytes())
-    for array in (study.labels, study.eligible, study.patient_folds):
+    for array in (
+        study.labels,
+        study.eligible,
+        study.patient_folds,
+        *([study.follow_up.days] if study.follow_up else ()),
+    ):
         digest.update(array.tobytes())
     return digest.hexdigest()
 

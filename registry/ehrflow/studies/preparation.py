@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 
+from attrs import evolve
+
 from ehrflow.config.discovery import catalogue
 from ehrflow.config.pipelines import Pipeline
+from ehrflow.config.questions import question_of, with_evaluator
 from ehrflow.config.settings import Settings
-from ehrflow.engine.loading import InMemory, opened, summarise, timelines_for, ungrouped, with_source
+from ehrflow.engine.loading import InMemory, opened, summarise, timelines_for, with_given_cases, with_source
 from ehrflow.engine.study_data import StudyData
 from ehrflow.studies.results import StudyResult
-from ehrflow_core import Context, DataError, Records, Study, Tally
-from ehrflow_core.codes import group_codes
+from ehrflow_core import Context, DataError, Question, Records, Study, Tally
+from ehrflow_core.questions import code_keys, find_outcomes
 
 
 def prepare(
@@ -19,13 +22,30 @@ def prepare(
     settings = with_source(settings, data)
     steps = [step for pipeline in pipelines for step in pipeline.predictor.walk()]
     extras = any(pipeline.learns_from_extras for pipeline in pipelines)
+    question = evolve(question_of(settings), extras=extras)
     with opened(settings, data, context) as records:
-        settings = settings.but(eval=settings.eval or ("last-admission" if records.labels is None else "given-labels"))
-        with context.progress.task("Designing the study"):
-            study = settings.plugin(str(settings.eval)).design(records, settings.outcome(extras=extras), context)
+        records, question = with_given_cases(records, settings, question, context)
+        settings = with_evaluator(settings, labels=records.labels is not None)
+        study = design(settings, records, question, context)
         timelines, passed_over = timelines_for(records, [step.plugin for step in steps], context)
     result = describe(command, settings, records, study, [step.name for step in steps], passed_over, context)
     return StudyData.of(records, timelines, study, extras=extras), result
+
+
+def design(settings: Settings, records: Records, question: Question, context: Context) -> Study:
+    with context.progress.task("Designing the study"):
+        study: Study = settings.plugin(str(settings.eval)).design(records, question, context)
+    if study.occurrences is None:  # The evaluator made its own labels, of the diseases that it names.
+        found, _ = find_outcomes(
+            records, evolve(question, targets=tuple(study.diseases["disease"]), external=True), Context()
+        )
+        study = evolve(study, occurrences=found, codes=tuple(code_keys(found, records)))
+    sentence = (
+        study.sentence
+        or f"What is the risk of each of {len(study.diseases)} outcomes, as {settings.eval} defines them?"
+    )
+    context.progress.notice(sentence, about="detail")
+    return evolve(study, sentence=sentence)
 
 
 def describe(
@@ -38,8 +58,9 @@ def describe(
     context: Context,
 ) -> StudyResult:
     """A result with no run yet: the data, the design and the plugins used."""
-    names = list(dict.fromkeys(name for name in (settings.source, *steps, settings.eval) if name))
-    data = summarise(records, [*more, ungrouped(records, group_codes(records.codes, study.grouping))])
+    rules = [plugin.name for plugin in catalogue().of_role("outcome") if plugin.name in settings.options]
+    names = list(dict.fromkeys(name for name in (settings.source, *steps, settings.eval, *rules) if name))
+    data = summarise(records, [*more, *(study.occurrences.tally if study.occurrences else ())])
     if not len(study.scored):
         raise DataError("No case is eligible: no held-out patient makes a case. Use more data, or another design.")
     for unused in sorted(settings.options.keys() - set(names)):

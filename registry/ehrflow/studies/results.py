@@ -13,7 +13,7 @@ from ehrflow.engine.loading import SYNTHETIC
 from ehrflow.studies.comparison import Difference, best_of
 from ehrflow_core import Notice, Results, Scores, Study
 
-FORMAT = 1
+FORMAT = 2
 _CASES_A_BATCH = 20_000
 _FEW_PATIENTS = 500
 
@@ -80,7 +80,7 @@ class StudyResult:
         return {
             "cases": len(cases),
             "patients": cases["patient"].n_unique(),
-            "diseases": len(self.study.diseases),
+            "diseases": self.study.diseases["disease"].n_unique(),
             "folds": self.study.folds,
             "attrition": [attrs.asdict(step) for step in self.study.attrition],
         }
@@ -111,9 +111,9 @@ class StudyResult:
 
     @property
     def by_disease(self) -> pl.DataFrame:
-        """One row for each pipeline and disease."""
+        """One row for each pipeline, outcome and horizon."""
         frame = self._frame(lambda run: map(attrs.asdict, run.results.by_disease))
-        first = ["rep", "pred", "disease", "name", "cases", "positives"]
+        first = ["rep", "pred", "disease", "name", "horizon", "cases", "positives"]
         return frame.select(*first, pl.exclude(first))
 
     @property
@@ -122,7 +122,7 @@ class StudyResult:
 
     @property
     def by_patient(self) -> pl.DataFrame:
-        """Precision among each patient's highest risks; only under `split-point`."""
+        """Precision among each patient's highest risks, where the design gives it."""
         return self._frame(lambda run: map(attrs.asdict, run.results.by_patient))
 
     @property
@@ -136,7 +136,7 @@ class StudyResult:
 
     @property
     def predictions(self) -> pl.DataFrame:
-        """One row for each pipeline and scored pair of case and disease."""
+        """One row for each pipeline and case at risk of an outcome. A censored case has no label."""
         return pl.concat(self.prediction_batches())
 
     def _frame(self, rows_of: Any) -> pl.DataFrame:
@@ -145,9 +145,10 @@ class StudyResult:
 
     def prediction_batches(self) -> Iterator[pl.DataFrame]:
         study, scored = self.study, self.study.scored
+        weights, horizons = study.weights(scored), pl.Series(study.horizons, dtype=pl.Float64)
         for run in self.runs:
             for start in range(0, len(scored), _CASES_A_BATCH):
-                places, diseases = np.nonzero(study.eligible[scored[start : start + _CASES_A_BATCH]])
+                places, diseases = np.nonzero(study.at_risk(scored[start : start + _CASES_A_BATCH]))
                 rows = scored[start + places]
                 yield study.cases.select("patient", "cutoff")[rows].select(
                     rep=pl.lit(run.rep),
@@ -157,7 +158,11 @@ class StudyResult:
                     cutoff="cutoff",
                     disease=study.diseases["disease"].gather(diseases),
                     score=run.scores.risks[start + places, diseases],
-                    label=study.labels[rows, diseases].astype(np.int8),
+                    label=pl.when(pl.Series(study.eligible[rows, diseases])).then(
+                        pl.Series(study.labels[rows, diseases], dtype=pl.Int8)
+                    ),
+                    horizon=horizons.gather(diseases),
+                    weight=weights[start + places, diseases],
                 )
 
     def as_json(self) -> dict[str, Any]:
@@ -166,6 +171,8 @@ class StudyResult:
             "format": FORMAT,
             "ehrflow": version("ehrflow"),
             "command": self.command,
+            "question": self.study.sentence,
+            "matches": [attrs.asdict(match) for match in self.study.matches],
             "data": self.data,
             "cohort": self.cohort,
             "runs": [run.as_json() for run in self.runs],

@@ -111,7 +111,7 @@ def _inner_aucs(pipelines: Sequence[Pipeline], fold: Fold, context: Context) -> 
     fold.context, study = context, fold.study_data.study
     fold.fit_representers(pipeline.representers for pipeline in pipelines)
     aucs = {
-        pipeline: mean_auc(fold.uncalibrated(pipeline), study.labels[fold.tested], study.eligible[fold.tested])
+        pipeline: mean_auc(fold.uncalibrated(pipeline), study.labels[fold.tested], study.weights(fold.tested))
         for pipeline in sorted(pipelines, key=lambda pipeline: key_of(pipeline.representers))
     }
     return [aucs[pipeline] for pipeline in pipelines]

@@ -8,6 +8,7 @@ from typing import Any
 from attrs import frozen
 
 from ehrflow.testing.evaluators import EvaluatorChecks
+from ehrflow.testing.outcomes import OutcomeChecks
 from ehrflow.testing.predictors import PredictorChecks
 from ehrflow.testing.representers import RepresenterChecks
 from ehrflow.testing.shared import Checks
@@ -33,21 +34,21 @@ class Check:
         return self.name
 
 
-def checks_for(plugin: Any, *, data: Location | Records | None = None) -> list[Check]:
+def checks_for(plugin: Any, *, data: Location | Records | None = None, argument: str = "") -> list[Check]:
     """The checks for a configured plugin, to run one by one, as with `pytest.mark.parametrize`.
 
     A source that cannot simulate needs `data`, a small location that it reads. For the other roles, `data` may be
-    `Records` to use in place of `sample_records()`.
+    `Records` to use in place of `sample_records()`. For a kind of rule, `argument` is what follows its colon.
     """
-    suite = _suite(plugin() if isinstance(plugin, type) else plugin, data)
+    suite = _suite(plugin() if isinstance(plugin, type) else plugin, data, argument)
     names = [name for name in dir(type(suite)) if name.startswith("check_")]
     return [Check(name.removeprefix("check_"), getattr(suite, name)) for name in names]
 
 
-def check_plugin(plugin: Any, *, data: Location | Records | None = None) -> None:
+def check_plugin(plugin: Any, *, data: Location | Records | None = None, argument: str = "") -> None:
     """Run every check of the plugin's role, and raise one `ContractError` for all that fail. See `checks_for`."""
     failures = {}
-    for check in checks_for(plugin, data=data):
+    for check in checks_for(plugin, data=data, argument=argument):
         try:
             check.run()
         except Exception as error:
@@ -56,17 +57,19 @@ def check_plugin(plugin: Any, *, data: Location | Records | None = None) -> None
         raise ContractError(plugin, failures) from next(iter(failures.values()))
 
 
-def _suite(plugin: Any, data: Location | Records | None) -> Checks:
+def _suite(plugin: Any, data: Location | Records | None, argument: str) -> Checks:
     if hasattr(plugin, "load"):
         if isinstance(data, Records):
             raise TypeError("For a source, `data` is the location to read, not Records.")
         return SourceChecks(plugin, data)
     if not isinstance(data, Records | None):
         raise TypeError("`data` must be Records, such as those from `ehrflow.load`.")
+    if hasattr(plugin, "find"):
+        return OutcomeChecks(plugin, data, argument)
     if hasattr(plugin, "design"):
         return EvaluatorChecks(plugin, data)
     if not hasattr(plugin, "fit"):
-        raise TypeError(f"{type(plugin).__name__} is no plugin: it has none of the methods load, design and fit.")
+        raise TypeError(f"{type(plugin).__name__} is no plugin: it has none of the methods load, find, design and fit.")
     takes_labels = len(inspect.signature(plugin.fit).parameters) > 2
     return PredictorChecks(plugin, data) if takes_labels else RepresenterChecks(plugin, data)
 

@@ -6,19 +6,25 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from ehrflow.config.questions import question_of
+from ehrflow.config.settings import Settings
 from ehrflow.testing.data import midway_cases, without_future
 from ehrflow.testing.shared import Checks, for_any_records, require
-from ehrflow_core import Context, EhrflowError, Floats, Outcome, Records, Results, Scores, Study, Timelines
+from ehrflow_core import Context, EhrflowError, Floats, Question, Records, Results, Scores, Study, Timelines
 from ehrflow_core.codes import group_codes
 
-_OUTCOME = Outcome(grouping="category", top=5)
 _CASE_COLUMNS = {"patient", "since", "cutoff", "age", "sex", "race", "scored", "trains", "extra"}
 
 
 class EvaluatorChecks(Checks):
     @cached_property
+    def question(self) -> Question:
+        horizon = {"horizon": "90d"} if "horizon" in getattr(self.plugin, "takes", ()) else {}
+        return question_of(Settings.of({"grouping": "category", "top": 5} | horizon))
+
+    @cached_property
     def study(self) -> Study:
-        study: Study = self.plugin.design(self.records, _OUTCOME, Context())
+        study: Study = self.plugin.design(self.records, self.question, Context())
         return study
 
     def score(self, risks: Floats, jobs: int = 1) -> Results:
@@ -39,7 +45,7 @@ class EvaluatorChecks(Checks):
         require(reported == self.study.diseases["disease"].to_list(), "Report each disease, in the study's order.")
 
     def check_determinism(self) -> None:
-        first, second = self.study, self.plugin.design(self.records, _OUTCOME, Context(jobs=2))
+        first, second = self.study, self.plugin.design(self.records, self.question, Context(jobs=2))
         arrays = ("labels", "eligible", "present", "patient_folds")
         require(
             first.cases.equals(second.cases)
@@ -50,7 +56,7 @@ class EvaluatorChecks(Checks):
         require(same, "One seed gave two results. Draw from `context.rng`.")
 
     def check_ineligible_pairs(self) -> None:
-        altered = np.where(self.study.eligible[self.study.scored], self.random_risks, np.float32(0.999))
+        altered = np.where(self.study.at_risk(self.study.scored), self.random_risks, np.float32(0.999))
         same = repr(self.score(altered)) == repr(self.score(self.random_risks))
         require(same, "The results depend on the scores of pairs that are not eligible.")
 
@@ -62,7 +68,7 @@ class EvaluatorChecks(Checks):
 
         def is_sound_or_refused(records: Records) -> None:
             with suppress(EhrflowError):
-                study = self.plugin.design(records, _OUTCOME, Context())
+                study = self.plugin.design(records, self.question, Context())
                 _require_well_formed(study, records)
                 _require_hidden_answers(study, records)
 

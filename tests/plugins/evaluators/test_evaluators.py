@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ehrflow_core import Context, DataError, OptionError, Outcome, Scores
+from ehrflow_core import Context, DataError, OptionError, Scores
 from ehrflow_core.assemble import assemble
 from ehrflow_plugins.evaluators.last_admission import LastAdmission
 from ehrflow_plugins.evaluators.split_point import SplitPoint
 from ehrflow_plugins.sources.warehouse import Warehouse
-from tests.builders import charts, day, hospital, records_of
+from tests.builders import ask, charts, day, hospital, records_of
 
-EXACT = Outcome(grouping="exact")
+EXACT = ask(grouping="exact")
 
 
 def scored_pairs(study):
@@ -53,7 +53,7 @@ def naive_last_admission(stays, events, gap, repeats):
 @given(charts(), st.sampled_from([None, 8, 29]), st.booleans(), st.booleans())
 def test_last_admission_labels_equal_a_naive_loop(chart, gap, repeats, extras):
     expected = naive_last_admission(*chart, gap, repeats)
-    outcome = Outcome(grouping="exact", include_repeats=repeats, extras=extras)
+    outcome = attrs.evolve(ask(grouping="exact", include_repeats=repeats), extras=extras)
     if len({patient for patient, _ in expected}) < 2:
         with pytest.raises(DataError):
             LastAdmission(gap_days=gap).design(records_of(*chart), outcome, Context())
@@ -69,7 +69,7 @@ def test_split_point_labels_equal_a_naive_loop_and_learn_nothing_after_the_split
         *((p, len(stays) + 3 * p + n, at, at) for p in range(6) for n, at in enumerate([-9, split - 1, split + 12])),
     ]
     events = [*events, *((patient, None, -9, 0, "lab", "a") for patient in range(6))]
-    outcome = Outcome(grouping="exact", include_repeats=repeats)
+    outcome = ask(grouping="exact", include_repeats=repeats)
     evaluator = SplitPoint(date=day(split).date(), horizon_days=12, test_share=0.5)
     study = evaluator.design(records_of(stays, events), outcome, Context())
     assert study.learn_until == day(split).replace(hour=23, minute=59, second=59)
@@ -105,13 +105,13 @@ def test_a_recoded_disease_is_not_a_new_one(grouping):
         code=pl.Series(["4019", "I10", "486", "I10"]), system=pl.Series(["ICD9CM", "ICD10CM"] * 2)
     )
     records = assemble(patients=pl.DataFrame({"patient_id": ["a", "b"]}), events=events)
-    study = LastAdmission().design(records, Outcome(grouping=grouping, targets=("I10",)), Context())
+    study = LastAdmission().design(records, ask(grouping=grouping, targets=("I10",)), Context())
     assert study.eligible[:, 0].tolist() == study.labels[:, 0].tolist() == [False, True]
 
 
 def test_targets_are_found_by_group_name_or_code(records):
     def targets(*names):
-        return LastAdmission().design(records, Outcome(targets=names), Context()).diseases["disease"].to_list()
+        return LastAdmission().design(records, ask(targets=names), Context()).diseases["disease"].to_list()
 
     assert targets("108", "244.9", "essential hypertension") == ["108", "48", "98"]
     with pytest.raises(OptionError, match=r"heart.*108"):
@@ -119,17 +119,22 @@ def test_targets_are_found_by_group_name_or_code(records):
 
 
 def test_split_point_refuses_shifted_dates_and_an_unobserved_horizon(records):
-    with pytest.raises(DataError, match="last-admission"):
+    with pytest.raises(DataError, match="one calendar"):
         SplitPoint().design(attrs.evolve(records, shared_calendar=False), EXACT, Context())
     with pytest.raises(OptionError, match="not observed"):
         SplitPoint(date=day(1300).date(), horizon_days=2000).design(records, EXACT, Context())
 
 
-def test_split_point_needs_an_observation_period_where_there_are_any(records):
+def test_split_point_censors_those_whose_observation_ends_early(records):
     periods = pl.DataFrame({"patient": range(400), "start": day(-10), "end": [day(2000), day(700)] * 200})
     observed = attrs.evolve(records, periods=periods.cast({"patient": pl.Int32}))
     study = SplitPoint(date=day(600).date()).design(observed, EXACT, Context())
-    assert set(study.cases.filter("scored")["patient"] % 2) == {0}
+    left = (study.cases["patient"] % 2 == 1).to_numpy()[study.scored]
+    censored, known = (
+        (study.censored & (study.follow_up.days > 0))[study.scored],
+        (study.eligible & ~study.labels)[study.scored],
+    )
+    assert (censored[left].any(), known[left].any(), censored[~left].any()) == (True, False, False)
 
 
 def test_the_papers_cohort_rules_and_set_sizes(records):
@@ -155,12 +160,12 @@ def test_precision_by_patient_equals_a_naive_loop(records):
     for found in results.by_patient:
         values, bounds = [], []
         for case in study.scored:
-            soon = {d for c, d, days in study.days.rows() if c == case and days <= found.days and study.eligible[c, d]}
-            ranked = sorted(np.flatnonzero(study.eligible[case]), key=lambda disease: -risks[case, disease])
+            soon = set(np.flatnonzero(study.labels[case] & (study.follow_up.days[case] <= found.days)))
+            ranked = sorted(np.flatnonzero(study.at_risk(case)), key=lambda disease: -risks[case, disease])
             if soon:
                 depth = len(soon) if found.metric == "r-precision" else int(found.metric[-1])
                 values.append(len(soon & set(ranked[:depth])) / depth)
                 bounds.append(min(len(soon), depth) / depth)
         assert (found.value, found.upper_bound) == pytest.approx((np.mean(values), np.mean(bounds)))
-    right = ((risks >= 0.6) == study.labels[study.scored])[study.eligible[study.scored, 0], 0]
-    assert results.by_disease[0].accuracy == pytest.approx(right.mean())
+    right = ((risks >= 0.6) == study.labels[study.scored])[:, 0]
+    assert results.by_disease[0].accuracy == pytest.approx(np.average(right, weights=study.weights(study.scored)[:, 0]))

@@ -9,13 +9,14 @@ from attrs import evolve
 from polars.testing import assert_frame_equal
 from pyarrow import parquet
 
-from ehrflow_core import Context, DataError, OptionError, Outcome
+from ehrflow_core import Context, DataError, OptionError
 from ehrflow_core.assemble import assemble
 from ehrflow_plugins.evaluators.last_admission import LastAdmission
 from ehrflow_plugins.simulator import write_hospital
 from ehrflow_plugins.sources.meds import Meds, export
 from ehrflow_plugins.sources.mimic import Mimic
 from ehrflow_plugins.sources.omop import Omop
+from tests.builders import ask
 
 CONTEXT = Context()
 
@@ -58,7 +59,7 @@ def test_the_demo_equals_mimic(demo, original):
     procedures = demo.readable().filter(kind="procedure").join(demo.encounters, on="encounter_id")
     assert len(procedures) > 722
     assert (procedures["known_at"] >= procedures["end"]).all()
-    ours, theirs = (LastAdmission().design(records, Outcome(), CONTEXT) for records in (demo, original))
+    ours, theirs = (LastAdmission().design(records, ask(), CONTEXT) for records in (demo, original))
     assert ours.diseases.equals(theirs.diseases)
     assert ours.cases.select("patient", "cutoff").equals(theirs.cases.select("patient", "cutoff"))
     assert (ours.labels == theirs.labels).all()

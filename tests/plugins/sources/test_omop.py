@@ -7,9 +7,10 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from ehrflow_core import Context, DataError, Outcome
+from ehrflow_core import Context, DataError
 from ehrflow_plugins.evaluators.last_admission import LastAdmission
 from ehrflow_plugins.sources.omop import Omop
+from tests.builders import ask
 
 CONTEXT = Context()
 CONDITION = "person_id,visit_occurrence_id,condition_concept_id,condition_start_date,"
@@ -52,7 +53,7 @@ def test_samples_have_their_counts_and_make_a_study(samples, sample, counts):
     assert records.periods is None
     assert any(tally.reason.startswith("they merely end") for tally in records.tally)
     assert records.shared_calendar == ("mimic" not in sample)
-    assert LastAdmission().design(records, Outcome(), CONTEXT).labels.any()
+    assert LastAdmission().design(records, ask(), CONTEXT).labels.any()
 
 
 def test_billed_codes_keep_their_icd_version_and_wait_for_discharge(demo, samples):

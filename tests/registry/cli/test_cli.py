@@ -32,7 +32,18 @@ def test_a_run_writes_its_folder_and_its_study_file_repeats_it(cli, folder, tmp_
     assert (results["data"]["patients"], results["data"]["synthetic"]) == (300, False)
     assert set(results["runs"][0]["seconds"]) == {"represent", "predict"}
     predictions = pl.read_parquet(first / "predictions.parquet")
-    assert predictions.columns == ["rep", "pred", "fold", "patient_id", "cutoff", "disease", "score", "label"]
+    assert predictions.columns == [
+        "rep",
+        "pred",
+        "fold",
+        "patient_id",
+        "cutoff",
+        "disease",
+        "score",
+        "label",
+        "horizon",
+        "weight",
+    ]
     assert tomllib.loads((first / "study.toml").read_text())["last-admission"]["folds"] == 3
     cli("run", "--config", first / "study.toml", "--out", second)
     assert pl.read_parquet(second / "predictions.parquet").equals(predictions)
@@ -43,14 +54,23 @@ def test_without_data_every_output_says_synthetic(cli, tmp_path):
     done = cli("run", "--source", "mimic", *LINEAR, "--top", 5, "--out", out := tmp_path / "out")
     assert "synthetic" in done.stdout
     assert json.loads((out / "results.json").read_text())["data"]["synthetic"]
-    assert all(b"synthetic" in path.read_bytes() for path in out.iterdir())
+    assert all(b"synthetic" in path.read_bytes().lower() for path in out.rglob("*.*"))
 
 
 @pytest.mark.parametrize(
     ("sample", "counts"), [("mimic-iii-demo", (129, 1761, 14)), ("mimic-iv-demo", (275, 4506, 48))]
 )
 def test_the_main_job_runs_on_the_real_demos(samples, sample, counts):
-    result = ehrflow.run(samples / sample, source="mimic", rep="sda", pred="rf", top=10, progress=False, explain=False)
+    result = ehrflow.run(
+        samples / sample,
+        source="mimic",
+        eval="last-admission",
+        rep="sda",
+        pred="rf",
+        top=10,
+        progress=False,
+        explain=False,
+    )
     assert (result.data["encounters"], result.data["events_by_kind"]["diagnosis"], result.cohort["cases"]) == counts
     assert "100 patients prove little" in result.caveats[0]
 
@@ -59,6 +79,7 @@ def test_the_baseline_on_diabetes_130_matches_its_reference(samples):
     result = ehrflow.run(
         samples / "diabetes-130",
         source="warehouse",
+        eval="last-admission",
         grouping="category",
         rep="counts",
         pred="lr",
@@ -114,7 +135,7 @@ def test_a_mistake_exits_2_with_one_message(cli, tmp_path, arguments, message):
         ({"sda": {"layers": 0}}, "--sda.layers must be >= 1, not 0"),
         ({"sda": {"layers": 2.5}}, "whole number"),
         ({"sda": {"noise": "nan"}}, "must be a number"),
-        ({"grouping": "icd"}, "one of ccs, category, exact"),
+        ({"grouping": "icd"}, "one of ccs, ccsr, category, exact"),
         ({"include_repeats": "perhaps"}, "true or false"),
         ({"split_point": {"date": "31/12/2013"}}, "such as 2013-12-31"),
         ({"eval": "future"}, "last-admission"),
@@ -133,7 +154,7 @@ def test_a_study_with_no_case_says_why(tables):
         for name, table in tables.items()
         if name != "patients"
     }
-    with pytest.raises(ehrflow.DataError, match="no patients with two separate encounters"):
+    with pytest.raises(ehrflow.DataError, match="no patients with two separate admissions"):
         ehrflow.run(tables | once, progress=False)
 
 

@@ -110,10 +110,38 @@ def test_split_point_learns_nothing_from_after_the_split(small):
     assert np.allclose(after["score"], before["score"], rtol=1e-4, atol=0)
 
 
-@pytest.mark.parametrize("layout", ["mimic", "warehouse"])
-def test_a_random_future_stays_at_chance_despite_the_traps(tmp_path, layout):
-    write_hospital(tmp_path / "traps", layout=layout, patients=2500, signal="random", context=Context())
-    result = ehrflow.run(
-        tmp_path / "traps", source=layout, rep="counts", pred="lr", top=15, progress=False, explain=False
+def test_testing_by_date_learns_nothing_from_after_it(small):
+    design = {"at": "discharge", "horizon": "90d,1y", "test_from": day(700).date(), "rep": "counts", "pred": "lr"}
+    changed = rewritten(small, pl.col("date") > day(760))
+    before, after = (
+        ehrflow.run(tables, **QUICK, **design).predictions.filter(pl.col("cutoff") <= day(760))
+        for tables in (small, changed)
     )
+    assert not after["label"].equals(before["label"])
+    assert np.allclose(after["score"], before["score"], rtol=1e-4, atol=0)
+
+
+@pytest.fixture(scope="module")
+def traps(tmp_path_factory):
+    def load(layout):
+        folder = tmp_path_factory.mktemp(layout) / "traps"
+        write_hospital(folder, layout=layout, patients=2500, signal="random", notes=False, context=Context())
+        return ehrflow.load(folder, source=layout, progress=False)
+
+    return {layout: load(layout) for layout in ("mimic", "warehouse")}
+
+
+@pytest.mark.parametrize(
+    ("layout", "design"),
+    [
+        ("mimic", {"last_admission": {"resamples": 20, "folds": 2}}),
+        ("mimic", {"next_admission": {"resamples": 20, "folds": 2}}),
+        ("warehouse", {"next_admission": {"resamples": 20, "folds": 2}}),
+        ("warehouse", {"split_point": {"resamples": 20, "test_share": 0.5}}),
+        ("mimic", {"horizons": "1y", "horizon": {"resamples": 20, "folds": 2}, "at": "admission+48h"}),
+        ("warehouse", {"horizons": "1y", "horizon": {"resamples": 20, "folds": 2}, "at": "yearly"}),
+    ],
+)
+def test_a_random_future_stays_at_chance_despite_the_traps(traps, layout, design):
+    result = ehrflow.run(traps[layout], **design, rep="counts", pred="lr", top=15, progress=False, explain=False)
     assert result.best.results.macro.auc == pytest.approx(0.5, abs=0.035)

@@ -101,14 +101,15 @@ def test_one_patients_explanation_and_risk(model, others):
 
 def test_predict_ranks_only_new_diseases_as_of_a_date(model, others):
     found = model.predict(others, as_of=day(300).date(), progress=False)
-    assert found.columns == ["patient_id", "disease", "name", "risk"]
+    assert found.columns == ["patient_id", "disease", "name", "risk", "as_of", "horizon", "rank"]
     assert found.group_by("patient_id").agg((pl.col("risk").diff() <= 0).all())["risk"].all()
-    had = (
-        others["diagnoses"].filter(pl.col("date") <= day(300)).select("patient_id", disease=pl.col("code").str.head(3))
-    )
+    ended = others["encounters"].filter(pl.col("end") <= day(300))
+    had = others["diagnoses"].join(ended, on="encounter_id").select("patient_id", disease=pl.col("code").str.head(3))
     assert found.join(had, on=["patient_id", "disease"]).is_empty()
     begun = others["encounters"].filter(pl.col("start") <= day(300))
-    assert set(found["patient_id"]) == set(begun["patient_id"])
+    assert dict(found.select("patient_id", "as_of").rows()) == dict(
+        ended.group_by("patient_id").agg(pl.max("end")).rows()
+    )
     earlier = {
         name: table if name == "patients" else table.join(begun, on="encounter_id", how="semi")
         for name, table in others.items()

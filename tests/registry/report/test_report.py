@@ -27,8 +27,8 @@ def words(page, section):
 
 def test_an_undefined_result_gives_its_reason():
     page = render(finished([0, 0], (1.0, 0.5), floor=0.1))
-    assert "no disease has a positive and a negative case in one fold" in words(page, "answer")
-    assert "no case got this disease" in words(page, "depth")
+    assert "no outcome has a positive and a negative case in one fold" in words(page, "answer")
+    assert "no case had this outcome" in words(page, "depth")
     assert not re.search(r"\b(nan|None)\b", page)
 
 

@@ -17,19 +17,31 @@ from ehrflow_plugins.evaluators.last_admission import LastAdmission
 # For any plugin that has an option of this name.
 SMALL = {"units": 8, "epochs": 2, "size": 8, "trees": 10, "members": 2, "max-steps": 60, "resamples": 100}
 SAMPLE_OF = {"meds": "mimic-iv-demo-meds", "omop": "mimic-iv-demo-omop", "mimic": "mimic-iii-demo"}
+ARGUMENTS = {
+    "dx": "I50,428",
+    "ccs": "108",
+    "ccsr": "CIR019",
+    "drug": "*in",
+    "proc": "38",
+    "obs": "smoker",
+    "lab": "sodium>0",
+}
 BUILT_IN = [plugin for plugin in catalogue().plugins.values() if plugin.distribution == "ehrflow"]
 
 
 def test_every_entry_point_loads():
     assert not catalogue().failures
-    assert {plugin.role for plugin in BUILT_IN} == {"source", "representer", "predictor", "evaluator"}
+    assert {plugin.role for plugin in BUILT_IN} == {"source", "representer", "predictor", "evaluator", "outcome"}
 
 
 @pytest.mark.parametrize("plugin", BUILT_IN, ids=lambda plugin: plugin.name)
 def test_built_in(plugin, request):
     options = {name: value for name, value in SMALL.items() if name in options_of(plugin.target)}
     data = request.getfixturevalue("samples") / SAMPLE_OF[plugin.name] if plugin.name in SAMPLE_OF else None
-    check_plugin(configure(plugin.target, options, "--"), data=data)
+    if plugin.name == "death":
+        died = pl.when(pl.int_range(pl.len()) % 3 == 0).then(pl.datetime(2100, 1, 1))
+        data = evolve(sample_records(), patients=sample_records().patients.with_columns(death=died))
+    check_plugin(configure(plugin.target, options, "--"), data=data, argument=ARGUMENTS.get(plugin.name, ""))
 
 
 @given(records())

@@ -1,0 +1,1 @@
+"""Kinds of rule, for outcomes, cohorts and cutoffs."""
