@@ -48,16 +48,15 @@ def dense_loss_and_gradient(model, noisy):
     return [loss.detach(), *torch.autograd.grad(loss, parts)], code.mean(0).detach()
 
 
-def sampled_loss_and_gradient(model, noisy, sample):
+def sampled_gradient(model, noisy, sample):
     gradient, weights = model.gradient(noisy, sample), torch.zeros_like(model.weights)
-    weights[: len(gradient.head)] = gradient.head
-    for columns, piece in gradient.tail:
+    for columns, piece in (compute() for compute in gradient.weights):
         weights[columns] += piece
-    return [model.loss(noisy, sample), weights, gradient.hidden_bias, gradient.visible_bias]
+    return [weights, gradient.hidden_bias, gradient.visible_bias]
 
 
 @given(st.integers(0, 1000), st.integers(0, 3), st.lists(st.floats(0.1, 1), min_size=1, max_size=4), st.floats(0, 0.9))
-def test_sampled_loss_and_gradient_agree_in_expectation_with_dense_ones(seed, head, chances, noise):
+def test_loss_and_expected_gradient_agree_with_dense_ones(seed, head, chances, noise):
     rng, generator, chances = np.random.default_rng(seed), torch.Generator().manual_seed(seed), torch.tensor(chances)
     rare = [rng.permutation(40) < rng.integers(4) for _ in chances]
     matrix = np.column_stack([*rare, rng.normal(size=(40, head))]) * rng.random((40, 1))
@@ -67,15 +66,16 @@ def test_sampled_loss_and_gradient_agree_in_expectation_with_dense_ones(seed, he
     noisy = corrupt(inputs.batch(torch.randperm(40, generator=generator)[:30]), noise, generator)
     expected, centre = dense_loss_and_gradient(model, noisy)
     model = evolve(model, code_centre=centre)
-    means = [0] * 4
+    means = [0] * 3
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_autoencoder, "_CACHED_VALUES", 10)  # so that the tail comes in several pieces
+        for name, size in {"_CACHED_VALUES": 10, "_BLOCK_ROWS": 12, "_BLOCK_COLUMNS": 2}.items():
+            patch.setattr(_autoencoder, name, size)  # so that the work comes in several pieces
         for drawn in map(torch.tensor, product([False, True], repeat=len(chances))):
-            found = sampled_loss_and_gradient(model, noisy, Sample(drawn.nonzero()[:, 0], 1 / chances[drawn]))
+            found = sampled_gradient(model, noisy, Sample(drawn.nonzero()[:, 0], 1 / chances[drawn]))
             chance = torch.where(drawn, chances, 1 - chances).prod()
             means = [mean + chance * part for mean, part in zip(means, found, strict=True)]
         exact = model.loss(noisy)
-    torch.testing.assert_close([*means, exact], [*expected, expected[0]], rtol=1e-3, atol=1e-3, check_dtype=False)
+    torch.testing.assert_close([exact, *means], expected, rtol=1e-3, atol=1e-3, check_dtype=False)
 
 
 def test_samples_weigh_every_column_once_on_average():
@@ -128,6 +128,17 @@ def test_the_seed_alone_sets_the_result_and_the_input_is_left_alone():
     np.testing.assert_array_equal(first, again)
     np.testing.assert_array_equal(matrix, before)
     assert not np.allclose(first, other)
+
+
+def test_a_step_that_is_shared_among_threads_gives_the_same_model():
+    rng = np.random.default_rng(0)
+    features = features_of(
+        sparse.csr_array(rng.random((3500, 2500)) < np.geomspace(0.2, 0.002, 2500), dtype=np.float32)
+    )
+    sda = Sda(layers=1, units=400, epochs=0.2, sampled_columns=700)
+    alone, shared = (sda.fit(features, Context(jobs=jobs)).layers[0] for jobs in (1, 3))
+    np.testing.assert_array_equal(alone.weights, shared.weights)
+    assert alone.losses == shared.losses
 
 
 @pytest.mark.parametrize("rows", [1, 2, 10])
