@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 
 from ehrflow_core import Context, DataError
 from ehrflow_plugins.evaluators.last_admission import LastAdmission
+from ehrflow_plugins.sources.meds import Meds
 from ehrflow_plugins.sources.omop import Omop
 from tests.builders import ask
 
@@ -101,7 +102,7 @@ def test_codes_with_an_athena_vocabulary(tmp_path):
     concept += '1\t"Open quote\tSNOMED\t111\t19700101\n2\tHeart failure\tICD10CM\tI50.9\t19700101\n'
     rows = ["1,2020-01-01,0,x", "1,2020-01-01,2,x", "3,2020-01-01,,x", "0,2020-01-01,4,x", "0,2020-01-01,0,free text "]
     records = load(tmp_path, CONCEPT=concept, condition_occurrence=CONDITION + "".join(f"2,7,{r}\n" for r in rows))
-    assert records.codes.drop("kind").rows() == [
+    assert records.codes.select("system", "code", "name").rows() == [
         ("ICD10CM", "I509", "Heart failure"),
         ("LOCAL", "free text", "free text"),
         ("OMOP", "3", "3"),
@@ -123,6 +124,36 @@ def test_codes_with_an_athena_vocabulary(tmp_path):
 def test_icd_source_values_without_a_vocabulary(tmp_path, values, systems):
     rows = "".join(f"2,,9,2021-01-0{day},0,{value}\n" for day, value in enumerate(values, 1))
     assert load(tmp_path, condition_occurrence=CONDITION + rows).readable()["system"].to_list() == systems
+
+
+def test_conditions_are_linked_to_icd_through_the_vocabulary(tmp_path):
+    concepts = [
+        "1,Diabetes,SNOMED,11,Disorder",
+        "2,Sinus rhythm,SNOMED,22,Clinical Finding",
+        "3,A rare gout,SNOMED,33,Disorder",
+    ]
+    concepts += ["5,Diabetes,ICD10CM,E11.9,", "6,Gout,ICD10CM,M10.9,", "7,Asthma,ICD10CM,J45.909,"]
+    records = load(
+        tmp_path,
+        concept="\n".join(["concept_id,concept_name,vocabulary_id,concept_code,concept_class_id", *concepts]),
+        concept_relationship="concept_id_1,concept_id_2,relationship_id,invalid_reason\n"
+        "5,1,Maps to,\n6,4,Maps to,\n7,3,Maps to,D\n7,2,Is a,\n",
+        concept_ancestor="ancestor_concept_id,descendant_concept_id,min_levels_of_separation\n4,3,1\n",
+        condition_occurrence=CONDITION
+        + "".join(f"2,7,{a},2020-01-01,{b},\n" for a, b in [(1, 0), (1, 5), (2, 0), (3, 0)]),
+    )
+    assert records.codes.select("code", "disorder", "stands_for", pl.col("same_as").list.first()).rows() == [
+        ("E119", None, None, "SNOMED:11"),
+        ("11", True, "ICD10CM:E119", "ICD10CM:E119"),
+        ("22", False, None, None),
+        ("33", True, "ICD10CM:M109", None),
+    ]
+    Meds().export(records, tmp_path / "out", CONTEXT, overwrite=False)
+    assert_frame_equal(Meds().load(str(tmp_path / "out"), CONTEXT).codes, records.codes)
+
+
+def test_a_concept_with_no_name_takes_its_source_term(demo):
+    assert demo.codes.filter(code="4145513")["name"].to_list() == ["SR (Sinus Rhythm)"]
 
 
 def test_eras_stand_in_only_for_missing_occurrences(tmp_path):

@@ -7,6 +7,7 @@ from attrs import evolve, frozen
 
 from ehrflow_core import Context, Location, Records, Tally, hookimpl, option
 from ehrflow_core.assemble import assemble
+from ehrflow_core.codes import link_concepts
 from ehrflow_core.tables import Tallies
 from ehrflow_plugins.sources.calendars import DRAW_TO_RESULT_HOURS, are_shifted
 from ehrflow_plugins.sources.fhir.contents import Contents
@@ -15,8 +16,6 @@ from ehrflow_plugins.sources.fhir.events import Events
 from ehrflow_plugins.sources.fhir.files import NO_RESOURCE, Export
 from ehrflow_plugins.sources.fhir.links import Links
 from ehrflow_plugins.sources.fhir.notes import Notes
-
-_MARKER = "SYNTHETIC.txt"
 
 
 @frozen(kw_only=True)
@@ -34,57 +33,10 @@ class Fhir:
     )
 
     def load(self, location: Location, context: Context) -> Records:
-        export, tallies = Export.at(location), Tallies()
-        contents = Contents(export, context)
-        facts = contents.take("facts")
-        links = Links(contents, facts, self.identifier, tallies)
-        sampled = pl.concat([links.encounters["start"], facts["happened"].struct["clock"].gather_every(101)])
-        shifted = are_shifted("", sampled)
-        at_draw = shifted or facts.filter(kind="lab")["recorded"].struct["clock"].count() > 0
-        delay = timedelta(hours=DRAW_TO_RESULT_HOURS * at_draw if self.lab_delay is None else self.lab_delay)
-        tallies.unread("resources", "types", contents.unread)
-        tallies.unread("files", "not JSON", (links.shown(name) for name in export.others if name != _MARKER))
-        links.count(contents.take(NO_RESOURCE), "resources", "left out", "is no FHIR resource", tallies)
+        # Its modules build their expressions on import, which listing the plugins should not wait for.
+        from ehrflow_plugins.sources.fhir.loading import load
 
-        events = Events(facts, links, drug_codes(contents.take("Medication")), delay, tallies)
-        del facts
-        records = assemble(
-            patients=links.patients,
-            encounters=links.encounters if len(links.encounters) else None,
-            events=events.release(),
-            names=events.names(),
-            notes=Notes(export, contents.note_files, links) if "DocumentReference" in contents.note_files else None,
-            shared_calendar=not shifted,
-            synthetic=contents.synthetic or _MARKER in export.others,
-            midnight_is_date=False,
-            tally=tallies,
-            context=context,
-        )
-        return _ended_by_undated_deaths(records, links.patients)
-
-
-def _ended_by_undated_deaths(records: Records, given: pl.DataFrame) -> Records:
-    """`deceasedBoolean` says that a patient died, but not when. They are known to be alive until their last record."""
-    dead = given.filter("dead", pl.col("death").is_null())["patient_id"].unique()
-    if dead.is_empty():
-        return records
-    patients = records.patients.select(
-        patient=pl.int_range(pl.len(), dtype=pl.Int32), dead=pl.col("patient_id").is_in(dead.implode())
-    )
-    times = pl.concat(
-        [
-            records.events.select("patient", time="known_at"),
-            *(records.encounters.select("patient", time=bound) for bound in ("start", "end")),
-        ]
-    )
-    seen = times.group_by("patient").agg(start=pl.min("time"), end=pl.max("time"))
-    periods = patients.join(seen, on="patient").select("patient", "start", end=pl.when("dead").then("end"))
-    reason = "dead, with no date: followed until their last record"
-    return evolve(
-        records,
-        periods=periods.sort("patient"),
-        tally=(*records.tally, Tally("patients", "adjusted", reason, len(dead))),
-    )
+        return load(location, context, identifier=self.identifier, lab_delay=self.lab_delay)
 
 
 @hookimpl

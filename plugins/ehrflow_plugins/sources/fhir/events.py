@@ -47,8 +47,10 @@ class Events:
         yield commonest.select(*_CODE, name=pl.coalesce("name", "code"))
 
     def concepts(self) -> pl.DataFrame:
-        """The system and code of each diagnosis that also had a SNOMED code, its `concept`."""
-        return self._spelt().select("system", "code", "concept").drop_nulls().unique()
+        """Each diagnosis that had a SNOMED code, its `concept`. SNOMED's full names say which are diseases."""
+        tag = pl.when(system="SNOMED").then(pl.col("name").str.extract(r"\((disorder|finding|situation|person)\)$"))
+        spelt = self._spelt().drop_nulls("concept")
+        return spelt.group_by("system", "code", "concept").agg(disease=(tag == "disorder").max())
 
     def _spelt(self) -> pl.DataFrame:
         return pl.concat(self._spellings).with_columns(pl.col(_SPELLING).cast(pl.String))

@@ -22,7 +22,7 @@ RESOURCES = pl.Schema(
     {
         "file": pl.UInt32,
         "line": pl.UInt32,  # null in a file that is one document
-        "entry": pl.UInt32,  # in its bundle, if it is in one
+        "entry": pl.UInt32,  # in its bundle, counting through any bundles within it
         "type": pl.String,
         "url": pl.String,  # by which its bundle knows it
         "json": pl.String,
@@ -141,7 +141,9 @@ class Export:
     def _unbundled(self, text: str | bytes, place: Mapping[str, Any]) -> pl.DataFrame:
         document = self._parse(text, place)
         try:
-            rows = [(place["file"], place["line"], *row) for row in _entries(document, None, None)]
+            bundled = isinstance(document, list) or "entry" in document
+            entries = enumerate(_entries(document, None), 1)
+            rows = [(place["file"], place["line"], number if bundled else None, *row) for number, row in entries]
             return pl.DataFrame(rows, RESOURCES, orient="row")
         except (AttributeError, TypeError, RecursionError, pl.exceptions.PolarsError):
             raise DataError(f"{self.where(place)} is not a bundle as FHIR R4 defines it. Export it again.") from None
@@ -172,21 +174,21 @@ def _unpacked(path: Path) -> list[Stored]:
     return [Stored(path, member) for member in members if _shown(PurePosixPath(member).parts)]
 
 
-def _entries(node: Any, entry: int | None, url: str | None) -> Iterator[tuple[int | None, str, str | None, str]]:
-    """The entry, type, url and JSON of each resource in a document. Bundles may nest."""
+def _entries(node: Any, url: str | None) -> Iterator[tuple[str, str | None, str]]:
+    """The type, url and JSON of each resource in a document. Bundles may nest."""
     if isinstance(node, list):
-        for number, resource in enumerate(node, 1):
-            yield from _entries(resource, entry or number, None)
+        for resource in node:
+            yield from _entries(resource, None)
     elif not isinstance(node, dict) or "resourceType" not in node:
-        yield entry, NO_RESOURCE, None, ""
+        yield NO_RESOURCE, None, ""
     elif node["resourceType"] != "Bundle":
-        yield entry, node["resourceType"], url, json.dumps(node, check_circular=False)
+        yield node["resourceType"], url, json.dumps(node, check_circular=False)
     else:
-        for number, item in enumerate(node.get("entry") or (), 1):
-            if (request := item.get("request") or {}).get("method") == "DELETE":
-                yield entry or number, DELETED, request.get("url"), ""
+        for entry in node.get("entry") or ():
+            if (request := entry.get("request") or {}).get("method") == "DELETE":
+                yield DELETED, request.get("url"), ""
             else:
-                yield from _entries(item.get("resource"), entry or number, item.get("fullUrl"))
+                yield from _entries(entry.get("resource"), entry.get("fullUrl"))
 
 
 def _decoded(texts: pl.Series, elements: Elements) -> pl.DataFrame | None:

@@ -109,7 +109,7 @@ class Meds:
             tally=tallies,
             context=context,
         )
-        records = records if exported else without_derived_periods(records)
+        records = _with_links(records, root / folder.LINKS) if exported else without_derived_periods(records)
         return records if identifiers is None else _renamed(records, identifiers)
 
     def export(self, records: Records, folder: Path, context: Context, *, overwrite: bool) -> None:
@@ -163,6 +163,17 @@ def _as_exported(
 
 def _by_patient(table: pl.DataFrame) -> pl.DataFrame:
     return table.rename({"subject_id": "patient_id"})
+
+
+def _with_links(records: Records, path: Path) -> Records:
+    if not path.is_file():
+        return records
+    with folder.reading(path):
+        links = pl.read_parquet(path, glob=False)
+        codes = records.codes.join(
+            links, on=["kind", "system", "code"], how="left", maintain_order="left", validate="1:1"
+        )
+    return evolve(records, codes=codes)
 
 
 def _renamed(records: Records, identifiers: pl.DataFrame) -> Records:

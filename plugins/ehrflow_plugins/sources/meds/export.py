@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ehrflow_core import NOTES, TIME, Context, Ints, Records
+from ehrflow_core import CODES, NOTES, TIME, Context, Ints, Records
 from ehrflow_core.outputs import FolderKind, new_folder
 from ehrflow_plugins.sources.meds import codes, folder
 
@@ -123,6 +123,8 @@ def _write_metadata(records: Records, subjects: pl.Series, root: Path) -> None:
     others = pl.concat([_facts(records)["code"].unique().sort(), pl.Series([codes.NOTE])]).to_frame()
     every = pl.concat([described, others], how="diagonal")
     _write(every.with_columns(parent_codes=pl.lit([], pl.List(pl.String))), root / folder.CODES)
+    if set(records.codes.columns) - set(CODES):  # what a vocabulary said of each diagnosis
+        records.codes.drop("name").write_parquet(root / folder.LINKS)
     if records.periods is not None:
         _write(_by_subject(records.periods, subjects), root / folder.PERIODS)
     if records.labels is not None:

@@ -19,9 +19,10 @@ IDENTIFIERS = "metadata/subject_identifiers.parquet"
 PERIODS = "metadata/observation_periods.parquet"
 SUBJECT_COLUMNS = "metadata/subject_columns.parquet"
 ENCOUNTER_COLUMNS = "metadata/encounter_columns.parquet"
+LINKS = "metadata/code_links.parquet"
 # Columns of CODES that take a code apart again, if it ends in a unit or an answer.
 QUALIFIERS = ("plain_code", "plain_name", "stated_unit", "answer", "answer_name")
-METADATA = (DATASET, CODES, IDENTIFIERS, PERIODS, SUBJECT_COLUMNS, ENCOUNTER_COLUMNS)
+METADATA = (DATASET, CODES, IDENTIFIERS, PERIODS, LINKS, SUBJECT_COLUMNS, ENCOUNTER_COLUMNS)
 
 # Other names of a column. The earliest releases of 0.3 said patient_id.
 _ALIASES = {

@@ -9,13 +9,14 @@ from attrs import frozen
 
 from ehrflow_core import Context, Location, Records, hookimpl, option
 from ehrflow_core.assemble import assemble
+from ehrflow_core.codes import link_concepts
 from ehrflow_core.tables import DateOrder, DecimalMark, open_tables
 from ehrflow_plugins.sources.calendars import DRAW_TO_RESULT_HOURS, are_shifted
 from ehrflow_plugins.sources.omop import people
 from ehrflow_plugins.sources.omop.concepts import resolve
 from ehrflow_plugins.sources.omop.events import Events
 from ehrflow_plugins.sources.omop.visits import as_encounters, read_visits
-from ehrflow_plugins.sources.omop.vocabulary import read_concepts
+from ehrflow_plugins.sources.omop.vocabulary import read_concepts, relate
 from ehrflow_plugins.sources.periods import without_derived_periods
 
 
@@ -42,6 +43,7 @@ class Omop:
         used = [*events.spellings.select(pl.col("^.*concept$")), *([] if visits is None else [visits["concept"]])]
         concepts = read_concepts(tables, pl.concat(used))
         codes = resolve(events.spellings, concepts)
+        recorded, mapped = relate(codes.filter(kind="diagnosis").select("system", "code", "concept"), concepts, tables)
         records = assemble(
             patients=patients,
             encounters=None if visits is None else as_encounters(visits, concepts, tables),
@@ -55,6 +57,7 @@ class Omop:
             tally=tables.tallies,
             context=context,
         )
+        records = link_concepts(records, recorded, mapped)
         return without_derived_periods(records, inferred=periods is not None and periods["inferred"].all())
 
 

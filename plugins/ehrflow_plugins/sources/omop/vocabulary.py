@@ -47,6 +47,7 @@ def relate(diagnoses: pl.DataFrame, concepts: pl.DataFrame, tables: Tables) -> t
     near = (pl.col("steps") <= _MOST_STEPS) | (pl.col("ancestor") == _DISEASE)
     ancestors = _rows(tables, "concept_ancestor", _ANCESTOR, pl.col("concept").is_in(others.implode()) & near)
     recorded = recorded.join(_diseases(others, concepts, ancestors), on="concept", how="left")
+    recorded = recorded.with_columns(disease=pl.when(~pl.col("system").is_in(ICD_VOCABULARIES)).then("disease"))
 
     icd = concepts.filter(pl.col("system").is_in(ICD_VOCABULARIES)).select("id", "system", "code")
     if icd.is_empty():

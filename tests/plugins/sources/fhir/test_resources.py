@@ -193,6 +193,7 @@ def test_the_best_coding_is_chosen_in_any_order(tmp_path):
         "LOCAL Gout": 1,
         "ICD10PCS 0DJD8ZZ": 1,
     }
+    assert records.codes.filter(code="E1122")["same_as"].to_list() == [["SNOMED:44054006"]]
 
 
 def test_observations_keep_their_components_units_and_answers(tmp_path):
