@@ -1,21 +1,8 @@
 """The `fhir` source: FHIR R4 bulk exports and bundles."""
 
-from datetime import timedelta
+from attrs import frozen
 
-import polars as pl
-from attrs import evolve, frozen
-
-from ehrflow_core import Context, Location, Records, Tally, hookimpl, option
-from ehrflow_core.assemble import assemble
-from ehrflow_core.codes import link_concepts
-from ehrflow_core.tables import Tallies
-from ehrflow_plugins.sources.calendars import DRAW_TO_RESULT_HOURS, are_shifted
-from ehrflow_plugins.sources.fhir.contents import Contents
-from ehrflow_plugins.sources.fhir.drugs import drug_codes
-from ehrflow_plugins.sources.fhir.events import Events
-from ehrflow_plugins.sources.fhir.files import NO_RESOURCE, Export
-from ehrflow_plugins.sources.fhir.links import Links
-from ehrflow_plugins.sources.fhir.notes import Notes
+from ehrflow_core import Context, Location, Records, hookimpl, option
 
 
 @frozen(kw_only=True)
