@@ -280,7 +280,10 @@ def test_a_diagnosis_waits_for_its_discharge(tmp_path):
 def test_labels_by_task_with_an_inclusive_prediction_time(tmp_path):
     data = write(tmp_path / "meds", [(1, day(1, 0), "DX//A"), (1, day(1, 9), "DX//B"), (2, day(2), "DX//A")])
     write_labels(tmp_path / "tasks/death/train/0.parquet", [(1, day(1, 0), True), (3, day(1), True)])
-    write_labels(tmp_path / "tasks/death/held_out/0.parquet", [(2, day(2), False)])
+    pl.DataFrame({"subject_id": 2, "split": "site_b"}).write_parquet(
+        f"{data}/metadata/subject_splits.parquet", mkdir=True
+    )
+    write_labels(tmp_path / "tasks/death/site_b/0.parquet", [(2, day(2), False)])
     write_labels(tmp_path / "tasks/death/tuning/0.parquet", [])
     write_labels(tmp_path / "tasks/stay/0.parquet", [(2, day(3), True)])
     records = Meds(labels=tmp_path / "tasks").load(data, CONTEXT)

@@ -16,7 +16,12 @@ from ehrflow_plugins.evaluators.last_admission import LastAdmission
 
 # For any plugin that has an option of this name.
 SMALL = {"units": 8, "epochs": 2, "size": 8, "trees": 10, "members": 2, "max-steps": 60, "resamples": 100}
-SAMPLE_OF = {"meds": "mimic-iv-demo-meds", "omop": "mimic-iv-demo-omop", "mimic": "mimic-iii-demo"}
+SAMPLE_OF = {
+    "meds": "mimic-iv-demo-meds",
+    "omop": "mimic-iv-demo-omop",
+    "mimic": "mimic-iii-demo",
+    "fhir": "fhir-bulk-10",
+}
 ARGUMENTS = {
     "dx": "I50,428",
     "ccs": "108",

@@ -10,7 +10,9 @@ class Fhir:
     """FHIR R4 resources as bulk NDJSON or bundles, plain, gzipped or zipped. It reads files, and contacts no server."""
 
     identifier: str | None = option(
-        None, "The system (a URI) of the identifier, such as a record number, to use as patient_id. By default, the id."
+        None,
+        "The system (a URI) of the identifier, such as a record number, to use as patient_id. By default, the id.",
+        per_run=True,
     )
     lab_delay: float | None = option(
         None,

@@ -5,7 +5,7 @@ from datetime import timedelta
 import polars as pl
 from attrs import evolve
 
-from ehrflow_core import Context, Location, Records, Tally
+from ehrflow_core import TIME, Context, Location, Records, Tally
 from ehrflow_core.assemble import assemble
 from ehrflow_core.codes import link_concepts
 from ehrflow_core.tables import Tallies
@@ -55,20 +55,16 @@ def _ended_by_undated_deaths(records: Records, given: pl.DataFrame) -> Records:
     dead = given.filter("dead", pl.col("death").is_null())["patient_id"].unique()
     if dead.is_empty():
         return records
-    patients = records.patients.select(
-        patient=pl.int_range(pl.len(), dtype=pl.Int32), dead=pl.col("patient_id").is_in(dead.implode())
-    )
     times = pl.concat(
-        [
-            records.events.select("patient", time="known_at"),
-            *(records.encounters.select("patient", time=bound) for bound in ("start", "end")),
-        ]
+        [records.events.select("patient", last="known_at"), records.encounters.select("patient", last="end")]
     )
-    seen = times.group_by("patient").agg(start=pl.min("time"), end=pl.max("time"))
-    periods = patients.join(seen, on="patient").select("patient", "start", end=pl.when("dead").then("end"))
+    patients = records.patients.select("patient_id", "birth", patient=pl.int_range(pl.len(), dtype=pl.Int32))
+    patients = patients.join(times.group_by("patient").max(), on="patient", how="left", maintain_order="left")
+    end = pl.when(pl.col("patient_id").is_in(dead.implode())).then(pl.coalesce("last", "birth"))
+    periods = patients.select("patient", start=pl.lit(None, TIME), end=end)
     reason = "dead, with no date: followed until their last record"
     return evolve(
         records,
-        periods=periods.sort("patient"),
+        periods=periods,
         tally=(*records.tally, Tally("patients", "adjusted", reason, len(dead))),
     )

@@ -15,7 +15,7 @@ from ehrflow_plugins.sources.meds import folder
 from ehrflow_plugins.sources.meds.codes import as_in_mimic, interpret
 from ehrflow_plugins.sources.meds.export import ETL_NAME, write_meds
 from ehrflow_plugins.sources.meds.shards import Shards, is_event, read_notes
-from ehrflow_plugins.sources.meds.splits import read_splits, with_splits
+from ehrflow_plugins.sources.meds.splits import read_labels, read_splits, with_splits
 from ehrflow_plugins.sources.meds.subjects import (
     encounters_of,
     instants_of,
@@ -34,7 +34,7 @@ _SUBJECT = {"subject_id": pl.Int64}
 class Meds:
     """A MEDS folder (0.3 or 0.4), with its splits and, if you name them, its labels."""
 
-    labels: Path | None = option(None, "A folder of MEDS labels: one task, or a subfolder for each.")
+    labels: Path | None = option(None, "A folder of MEDS labels: one task, or a subfolder for each.", per_run=True)
     diagnosis_prefixes: tuple[str, ...] = option((), "Codes that begin so are diagnoses, besides the usual ones.")
     lab_delay: float | None = option(
         None,
@@ -64,8 +64,7 @@ class Meds:
         patients = patients_of(subjects, facts, exported=exported)
         if (splits := read_splits(root, paths)) is not None:
             patients = with_splits(patients, splits, tallies)
-        split_names = set(() if splits is None else splits["split"].unique())
-        labels = None if self.labels is None else folder.read_labels(self.labels, split_names)
+        labels = None if self.labels is None else read_labels(self.labels, splits)
         stored = folder.read_if_there(root / folder.PERIODS, {**_SUBJECT, "start": TIME, "end": TIME})
         periods = periods_of(facts) if stored is None else stored
 
@@ -102,7 +101,7 @@ class Meds:
             names=meanings.select("kind", "system", "code", "name").drop_nulls(),
             notes=partial(read_notes, paths) if has_notes else None,
             periods=None if periods is None else _by_patient(periods),
-            labels=None if labels is None else _by_patient(labels),
+            labels=labels,
             shared_calendar=bool(dataset.get("shared_calendar", not shifted)),
             synthetic=(root / "SYNTHETIC.txt").is_file(),
             midnight_is_date=not exact,

@@ -1,7 +1,6 @@
 """The files of a MEDS data set."""
 
 import json
-import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,9 +30,6 @@ _ALIASES = {
     "table": ("omop_table", "table_name"),
     "unit": ("units", "valueuom"),
 }
-_SHARD_FOLDER = re.compile(
-    r"train|tuning|held_out|test|val(id(ation)?)?|data|labels|(shard|part|split)?[_=-]?\d+|shard.*"
-)
 Types = Mapping[str, Any]
 
 
@@ -133,30 +129,3 @@ def read_descriptions(folder: Path) -> pl.DataFrame:
     parent = pl.col("parent_codes").list.filter(pl.element().str.starts_with("ICD")).list.first()
     table = table.select(*QUALIFIERS, text="code", description=pl.col("description").replace("", None), parent=parent)
     return table.group_by("text").min()
-
-
-def read_labels(folder: Path, splits: Collection[str]) -> pl.DataFrame:
-    """subject_id, cutoff, label and task. A task is a folder, less the subfolders that only name a split or shard."""
-    tables = []
-    for path in parquet_files(folder):
-        parts = list(path.parent.relative_to(folder).parts)
-        while parts and (parts[-1] in splits or _SHARD_FOLDER.fullmatch(parts[-1])):
-            parts.pop()
-        tables.append(_task(path, "/".join(parts) or folder.resolve().name))
-    if folder.is_file():
-        tables.append(_task(folder, folder.stem))
-    if not any(len(table) for table in tables):
-        raise DataError(f"--meds.labels {folder} holds no labels. Name a folder of MEDS label files (.parquet).")
-    return pl.concat(tables)
-
-
-def _task(path: Path, task: str) -> pl.DataFrame:
-    given = read(path, {}, {"subject_id": pl.Int64})
-    if given.width and given.is_empty():
-        return pl.DataFrame(schema={"subject_id": pl.Int64, "cutoff": TIME, "label": pl.Boolean, "task": pl.String})
-    given = read(path, {"subject_id": pl.Int64, "prediction_time": TIME}, {"boolean_value": pl.Boolean})
-    if "boolean_value" not in given.columns or given["boolean_value"].is_null().all():
-        raise DataError(
-            f"{path} has no boolean_value. ehrflow predicts yes-or-no labels only: convert the task to one."
-        )
-    return given.select("subject_id", cutoff="prediction_time", label="boolean_value", task=pl.lit(task))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from ehrflow_core.questions import read_meds_labels
 from ehrflow_core.tables import Tallies
 from ehrflow_plugins.sources.meds import folder
 
@@ -39,3 +40,12 @@ def with_splits(patients: pl.DataFrame, splits: pl.DataFrame, tallies: Tallies) 
         tallies.count(patients, pl.col("split").is_null(), "patients", "adjusted", "in no known split: kept for tuning")
         patients = patients.with_columns(pl.col("split").fill_null("tuning"))
     return patients.drop("split_name") if patients["split"].equals(patients["split_name"]) else patients
+
+
+def read_labels(path: Path, splits: pl.DataFrame | None) -> pl.DataFrame:
+    """A subfolder that is named after one of the data set's own splits is no task."""
+    labels = read_meds_labels(path, "--meds.labels")
+    names = set(() if splits is None else splits["split"].unique())
+    parts = {task: task.rpartition("/") for task in labels["task"].unique()}
+    tasks = {task: above or path.resolve().stem for task, (above, _, last) in parts.items() if last in names}
+    return labels.with_columns(pl.col("task").replace(tasks))

@@ -24,9 +24,11 @@ from ehrflow_plugins.sources.periods import without_derived_periods
 class Omop:
     """OMOP CDM 5.3 or 5.4, in CSV or Parquet files, a zip or a database, with or without its vocabulary."""
 
-    schema: str | None = option(None, "The database schema that holds the tables, or several with commas between.")
-    dates: DateOrder = option("auto", "How to read a date such as 01/02/2024.")
-    decimal: DecimalMark = option("auto", "How to read a number such as 1,234.")
+    schema: str | None = option(
+        None, "The database schema that holds the tables, or several with commas between.", per_run=True
+    )
+    dates: DateOrder = option("auto", "How to read a date such as 01/02/2024.", per_run=True)
+    decimal: DecimalMark = option("auto", "How to read a number such as 1,234.", per_run=True)
     lab_delay: float = option(
         DRAW_TO_RESULT_HOURS, "Hours from a measurement's time, the draw, until it is known.", minimum=0, maximum=8760
     )

@@ -5,7 +5,6 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import ehrflow
-from ehrflow.testing import check_plugin
 from ehrflow_core import Context
 from ehrflow_plugins.simulator import write_hospital
 from ehrflow_plugins.sources.fhir import Fhir
@@ -35,9 +34,8 @@ def test_the_synthetic_samples_run_a_study(samples, sample, counts):
     records = Fhir().load(str(samples / sample), CONTEXT)
     assert (len(records.patients), len(records.readable().filter(kind="diagnosis"))) == counts
     assert records.synthetic
-    predictions = ehrflow.run(records, rep="counts", pred="lr", top=3, progress=False).predictions
-    assert predictions["patient_id"].n_unique() >= 3
-    assert predictions["score"].is_between(0, 1).all()
+    study = ehrflow.run(records, at="2010-01-01", horizon="5y", rep="counts", pred="lr", top=3, progress=False)
+    assert study.predictions["label"].sum() > 0
 
 
 def as_fhir(plain, folder):
@@ -111,7 +109,3 @@ def test_a_hospital_gives_the_same_predictions_as_its_plain_form(hospital):
     )
     runs = (ehrflow.run(side, rep="timeline", pred="lr", top=3, progress=False) for side in (fhir, plain))
     assert_frame_equal(*(run.predictions for run in runs), check_exact=True)
-
-
-def test_the_contract(hospital):
-    check_plugin(Fhir(), data=str(hospital / "fhir"))
