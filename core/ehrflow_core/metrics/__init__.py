@@ -2,6 +2,7 @@
 
 from ehrflow_core.metrics.by_patient import rank_by_patient
 from ehrflow_core.metrics.calibration import Calibration, calibrate
+from ehrflow_core.metrics.censoring import calibrate_censored
 from ehrflow_core.metrics.evaluation import SUBGROUP_PATIENTS, SUBGROUP_POSITIVES, score_study, subgroups_of
 from ehrflow_core.metrics.held_out import HeldOut
 from ehrflow_core.metrics.incidence import cumulative_incidence
@@ -41,6 +42,7 @@ __all__ = [
     "Share",
     "Trust",
     "calibrate",
+    "calibrate_censored",
     "cumulative_incidence",
     "decisions",
     "defined",

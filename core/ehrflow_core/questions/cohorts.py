@@ -75,7 +75,7 @@ class Cohort:
     def _fact(self, term: Term, cases: pl.DataFrame) -> pl.Series:
         compare, where = COMPARISONS[term.comparison], f"--cohort {term.text}"
         if term.word == "history":
-            span = self.observation().span_of(cases)["start"]
+            span = self.observation().span_of(cases)["entry"]
             began = pl.select(
                 pl.min_horizontal(span, self.observation().first_records.gather(cases["patient"]))
             ).to_series()

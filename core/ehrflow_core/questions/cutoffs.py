@@ -81,7 +81,7 @@ class Moment:
             everyone = pl.select(patient=pl.int_range(len(records.patients), dtype=pl.Int32))
             return everyone.join(pl.DataFrame({"cutoff": map(end_of_day, self.dates)}, {"cutoff": TIME}), how="cross")
         years = observation.spans.select(
-            "patient", year=pl.int_ranges(pl.col("start").dt.year(), pl.col("end").dt.year())
+            "patient", year=pl.int_ranges(pl.col("entry").dt.year(), pl.col("end").dt.year())
         )
         years = years.explode("year").drop_nulls()
         return years.select("patient", cutoff=pl.datetime("year", 12, 31, 23, 59, 59, time_unit="us"))

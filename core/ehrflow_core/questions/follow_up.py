@@ -18,9 +18,9 @@ _LONG_SILENCE, _MANY_RECORDS = 31 * _DAY, 100
 
 @frozen(eq=False)
 class Observation:
-    """The spans in which what happens to a patient gets recorded."""
+    """The spans in which what happens to a patient gets recorded. `entry` is the stated start, or the first record."""
 
-    spans: pl.DataFrame  # patient, start and end, sorted and apart; `stated` if the data gives the start
+    spans: pl.DataFrame  # patient, start, end and entry, sorted and apart; `stated` if the data gives the start
     first_records: pl.Series
     deaths: pl.Series
     end: dt.datetime | None  # of the data; None where each patient's dates are shifted
@@ -36,9 +36,14 @@ class Observation:
             periods = records.patients.select(
                 patient=pl.int_range(pl.len(), dtype=pl.Int32), start=unstated, end=unstated
             )
+        entry = pl.coalesce("start", first.gather(periods["patient"]))
+        # Data that says until when its patients were followed has said who is followed, with a record or without.
+        listed = periods["end"].count() > len(periods) / 2
+        born = records.patients["birth"].gather(periods["patient"]).fill_null(dt.datetime.min)
         spans = periods.with_columns(
-            pl.coalesce("start", first.gather(periods["patient"])),
+            pl.col("start").fill_null(born) if listed else entry,
             pl.min_horizontal("end", pl.lit(end or FOR_EVER, TIME)),
+            entry=entry,
             stated=pl.col("start").is_not_null(),
         )
         spans = spans.filter(pl.col("start") <= pl.col("end")).sort("patient", "start")
@@ -46,7 +51,7 @@ class Observation:
         apart = (pl.col("start") > pl.col("end").cum_max().shift().over("patient") + _DAY).fill_null(True)
         if records.periods is not None:
             merged = spans.group_by(apart.cum_sum().alias("span"), maintain_order=True)
-            spans = merged.agg(pl.first("patient", "start"), pl.max("end"), pl.first("stated")).drop("span")
+            spans = merged.agg(pl.first("patient", "start"), pl.max("end"), pl.first("entry", "stated")).drop("span")
         return cls(spans, first, deaths(records), end)
 
     def known_by(self, time: dt.datetime) -> "Observation":

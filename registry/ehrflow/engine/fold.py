@@ -24,7 +24,7 @@ from ehrflow_core import (
     Labels,
     ScoresHeldOut,
 )
-from ehrflow_core.metrics import calibrate
+from ehrflow_core.metrics import calibrate, calibrate_censored
 
 _CALIBRATION_FOLDS = 3
 # More extra rows of one kind than this add memory, and nothing that a predictor would have time to learn.
@@ -73,12 +73,30 @@ class Fold:
             fitted, scores = self._with_held_out_scores(step, features, labels)
             own = ~labels.extra
             probabilities = Form.PROBABILITIES in gives_of(step.plugin)
-            counted = labels.eligible if labels.weights is None else labels.weights
-            calibration = calibrate(scores[own], labels.values[own], counted[own], probabilities=probabilities)
+            if labels.follow_up:
+                scores = self._with_censored_scored(fitted, scores[own], features, labels, rows := np.flatnonzero(own))
+                follow_up = labels.follow_up.take(rows)
+                calibration = calibrate_censored(scores, labels.values[own], follow_up, probabilities=probabilities)
+            else:
+                calibration = calibrate(
+                    scores[own], labels.values[own], labels.eligible[own], probabilities=probabilities
+                )
         self._seconds[step.key] = time.perf_counter() - start
         return FittedPipeline(
             Step(step.name, fitted, self._fitted(step.inputs)), calibration, len(set(self.study_data.study.horizons))
         )
+
+    def _with_censored_scored(
+        self, fitted: Any, scores: Floats, features: Features, labels: Labels, rows: Ints
+    ) -> Floats:
+        """A predictor may give no held-out score to a pair with no label. Its final model has not seen that label."""
+        eligible, scored = labels.eligible[rows], np.isfinite(scores)
+        censored = ~eligible & ~labels.present[rows]
+        shares = [(scored & kind).sum(axis=0) / np.maximum(kind.sum(axis=0), 1) for kind in (eligible, censored)]
+        if not (lacking := censored.any(axis=0) & (shares[1] < shares[0] / 2)).any():
+            return scores
+        drawn = self.context.rng("censored").random((len(rows), 1)) < shares[0]
+        return np.where(censored & lacking, np.where(drawn, fitted.predict(features.take(rows)), np.nan), scores)
 
     def risks(self, pipeline: Pipeline, fitted: FittedPipeline) -> Floats:
         features = self._represent(pipeline, "tested", self.study_data.study.cases[self.tested])

@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_s
 from statsmodels.duration.survfunc import CumIncidenceRight, SurvfuncRight
 
 from ehrflow_core import CENSORED, EVENT, Context, FollowUp, Scores, Study
-from ehrflow_core.metrics import calibrate, score_study
+from ehrflow_core.metrics import calibrate, calibrate_censored, score_study
 
 HORIZON = 300.0
 
@@ -72,3 +72,17 @@ def test_calibration_with_weights_recovers_the_true_risk_and_without_them_does_n
     )
     assert weighted == pytest.approx(risk.mean(), rel=0.04)
     assert plain > 1.15 * risk.mean()
+
+
+def test_risks_average_to_the_incidence_when_a_harmless_feature_goes_with_leaving_early():
+    """Among late entrants with a known label, events are common, and a model that sees who they are learns that."""
+    rng, count = np.random.default_rng(0), 20_000
+    late, days = rng.random(count) < 0.5, np.ceil(rng.exponential(1500, count))
+    leaves = np.ceil(rng.exponential(np.where(late, 150, 3000)))
+    cause = np.where(days <= np.minimum(leaves, HORIZON), EVENT, CENSORED)[:, None]
+    follow_up = FollowUp((HORIZON,), np.minimum(np.minimum(days, leaves), HORIZON)[:, None], cause)
+    scores, truth = (late + rng.normal(0, 0.1, count))[:, None], 1 - np.exp(-HORIZON / 1500)
+    grouped = calibrate_censored(scores, cause == EVENT, follow_up, probabilities=False).risks(scores)
+    pooled = calibrate(scores, cause == EVENT, follow_up.weights(), probabilities=False).risks(scores)
+    assert grouped.mean() == pytest.approx(truth, rel=0.05)
+    assert grouped[late].mean() < 1.3 * truth < 1.7 * truth < pooled[late].mean()

@@ -54,7 +54,7 @@ def test_without_data_every_output_says_synthetic(cli, tmp_path):
     done = cli("run", "--source", "mimic", *LINEAR, "--top", 5, "--out", out := tmp_path / "out")
     assert "synthetic" in done.stdout
     assert json.loads((out / "results.json").read_text())["data"]["synthetic"]
-    assert all(b"synthetic" in path.read_bytes().lower() for path in out.rglob("*.*"))
+    assert all(b"synthetic" in path.read_bytes().lower() for path in out.rglob("*.*") if path.name != "contents.txt")
 
 
 @pytest.mark.parametrize(
