@@ -32,7 +32,8 @@ class NaiveBayes:
     def fit(self, features: Features, labels: Labels, context: Context) -> FittedNaiveBayes:
         present = _present(features, self.threshold)
         # A case is not eligible for a disease that it already has, and must not be learned from.
-        counted = labels.eligible.astype(np.float64)
+        # Under a horizon, weights let the cases who stayed stand for those who left. They are 0 where not eligible.
+        counted = (labels.eligible if labels.weights is None else labels.weights).astype(np.float64)
         positive, negative = counted * labels.values, counted * ~labels.values
 
         usual = (present.T @ counted + 0.5) / (counted.sum(axis=0) + 1)

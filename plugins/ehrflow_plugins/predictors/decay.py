@@ -3,15 +3,29 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import frozen
 
-from ehrflow_core import Context, Curve, EventVectors, Features, Floats, Ints, Labels, Matrix, OptionError, option
+from ehrflow_core import (
+    Context,
+    Curve,
+    EventVectors,
+    Features,
+    Floats,
+    Ints,
+    Labels,
+    Matrix,
+    OptionError,
+    dense,
+    option,
+)
 from ehrflow_core.metrics import measure_all, rankings
+from ehrflow_plugins.predictors.labels import weights_of
 from ehrflow_plugins.representers.event2vec.balancing import balanced_rows
 from ehrflow_plugins.representers.event2vec.vectors import Measure, decayed_counts
 
 _CANDIDATES = {"position": (0.0, 1.0, 2.0, 4.0, 8.0, 16.0), "time": (0.0, 0.25, 1.0, 3.0, 10.0, 30.0)}
 _MOST_JUDGED = 20_000
+_CHECKED_ROWS = 500
 
 
 @frozen(eq=False)
@@ -54,7 +68,7 @@ class Decaying:
             return self.fixed_decay(0, labels)
 
         def judge(rate: float) -> Floats:
-            aucs: Floats = measure_all(rankings(score(rate), labels.values, labels.eligible))[0, judged, 0]
+            aucs: Floats = measure_all(rankings(score(rate), labels.values, weights_of(labels)))[0, judged, 0]
             return aucs
 
         aucs = np.array(context.threads(judge, rates), dtype=np.float64)
@@ -83,11 +97,6 @@ class Learning(Decaying):
         return features.take(rows), labels.take(rows)
 
 
-def of_diseases(labels: Labels, diseases: Ints) -> Labels:
-    columns = {name: getattr(labels, name).take(diseases, axis=1) for name in ("values", "eligible", "present")}
-    return evolve(labels, diseases=tuple(labels.diseases[disease] for disease in diseases), **columns)
-
-
 def judging_rows(labels: Labels, context: Context, most: int = _MOST_JUDGED) -> Ints:
     """All the rows, or a sample large enough to choose a decay by."""
     return np.sort(context.rng("judging rows").permutation(len(labels))[:most])
@@ -106,14 +115,27 @@ def event_weights(features: Features, by: Measure, rate: float) -> Matrix:
     return decayed_counts(features.sequences, tokens, by, rate)
 
 
-def inputs(features: Features, by: Measure, rate: float) -> Matrix:
-    """What a general classifier learns from: decayed counts where there are sequences, and otherwise the matrix."""
+def inputs(features: Features, by: Measure, rate: float, *, with_matrix: bool | None = None) -> Matrix:
+    """What a general classifier learns from: the matrix, after the decayed counts where there are sequences.
+
+    By default a matrix that only sums up the sequences is left out. A fitted model says which it needs.
+    """
     from scipy import sparse
 
     if features.sequences is None:
         return features.matrix
     counts = event_weights(features, by, rate)
-    if features.matrix.shape[1] == vectors_of(features).vectors.shape[1]:
+    if not (_adds_to_sequences(features) if with_matrix is None else with_matrix):
         return counts
-    # Another representer's columns were joined on.
     return sparse.hstack([counts, sparse.csr_array(features.matrix)], format="csr")
+
+
+def _adds_to_sequences(features: Features) -> bool:
+    """Whether the matrix is anything but the mean of each case's event vectors."""
+    vectors = vectors_of(features).vectors
+    if features.matrix.shape[1] != vectors.shape[1]:
+        return True
+    some = features.take(np.arange(0, len(features), 1 + len(features) // _CHECKED_ROWS))
+    counts = event_weights(some, "position", 0)
+    means = counts @ vectors / np.maximum(counts.sum(axis=1), 1)[:, None]
+    return not np.allclose(dense(some.matrix), means, atol=1e-4)

@@ -23,7 +23,7 @@ from ehrflow_plugins.representers.event2vec.vectors import unit_rows
 
 KEYS = ("diagnosis:ICD9CM:4280", "diagnosis:ICD9CM:42822", "diagnosis:ICD9CM:5849", "lab:local:428", "medication:x:y")
 DISEASES = ("428", "584", "250")
-CODES_OF = ([0, 1], [2], [])
+CODES_OF = ([0, 1], [2], [4])
 ALL = (Pdps, Pdes, Cf, Lr, Svm, Tree)
 
 
@@ -31,7 +31,7 @@ class Notices(Progress):
     def __init__(self):
         self.seen = []
 
-    def notice(self, message):
+    def notice(self, message, about=None):
         self.seen.append(message)
 
 
@@ -51,7 +51,10 @@ def features_of(histories, vectors):
     ]
     tokens, position, days = np.array(rows, np.float32).reshape(-1, 3).T
     sequences = EventSequences(offsets_of(np.array(list(map(len, histories)), int)), tokens.astype(int), position, days)
-    return Features(np.zeros((len(histories), 4), np.float32), tuple("abcd"), vectors=vectors, sequences=sequences)
+    means = np.zeros((len(histories), vectors.vectors.shape[1]), np.float32)
+    for mean, history in zip(means, histories, strict=True):
+        mean += sum(vectors.vectors[token] for _, token in history) / max(len(history), 1)
+    return Features(means, tuple(map(str, range(means.shape[1]))), vectors=vectors, sequences=sequences)
 
 
 def labels_of(values, eligible=None, patients=None):
@@ -64,6 +67,7 @@ def labels_of(values, eligible=None, patients=None):
         extra=np.zeros(len(values), bool),
         diseases=DISEASES,
         grouping="category",
+        codes=tuple(tuple(KEYS[code] for code in codes) for codes in CODES_OF),
     )
 
 
@@ -108,14 +112,13 @@ def scores_of(predictor, features, labels):
     return predictor.fit(features, labels, Context()).predict(features)
 
 
-@given(studies())
-def test_pdps_equals_its_formula(study):
+@given(studies(), st.booleans(), st.floats(0, 1))
+def test_pdps_equals_its_formula(study, clip, length_weight):
     histories, vectors, labels, options = study
-    expected = [
-        [max(0, cosine(profile(history, vectors, options), disease_vector(vectors, d))) for d in range(3)]
-        for history in histories
-    ]
-    np.testing.assert_allclose(scores_of(Pdps(**options), features_of(histories, vectors), labels), expected, atol=1e-5)
+    cosines = [[cosine(profile(h, vectors, options), disease_vector(vectors, d)) for d in range(3)] for h in histories]
+    expected = np.maximum(cosines, 0 if clip else -2) + length_weight * np.log([[1 + len(h)] for h in histories])
+    plugin = Pdps(clip=clip, length_weight=length_weight, **options)
+    np.testing.assert_allclose(scores_of(plugin, features_of(histories, vectors), labels), expected, atol=1e-5)
 
 
 @given(studies())
@@ -127,7 +130,8 @@ def test_pdes_equals_its_formula(study):
         for weight, token in events:
             similarity = max(0, cosine(vectors.vectors[token], disease_vector(vectors, disease)))
             expected[case, disease] += weight * similarity / sum(weight for weight, _ in events)
-    np.testing.assert_allclose(scores_of(Pdes(**options), features_of(histories, vectors), labels), expected, atol=1e-5)
+    plugin = Pdes(length_weight=0, **options)
+    np.testing.assert_allclose(scores_of(plugin, features_of(histories, vectors), labels), expected, atol=1e-5)
 
 
 @given(studies())
@@ -147,7 +151,7 @@ def test_cf_is_the_same_across_its_blocks():
         np.testing.assert_allclose(scores[case], naive_cf(profiles[case], profiles, labels), atol=1e-4)
 
 
-@pytest.mark.parametrize("predictor", [Cf(decay=0), Tree(decay=0, leaves=200, min_leaf=1)])
+@pytest.mark.parametrize("predictor", [Cf(decay=0), Tree(decay=0, leaves=200, min_leaf=1), Pdps(decay=0)])
 @pytest.mark.parametrize("alike", [False, True])
 def test_held_out_scores_of_random_outcomes_are_neither_good_nor_bad(predictor, alike):
     rng = np.random.default_rng(0)
@@ -156,7 +160,7 @@ def test_held_out_scores_of_random_outcomes_are_neither_good_nor_bad(predictor, 
         # A common direction, which each event has to its own degree: every patient then has the same neighbours.
         vectors = evolve(vectors, vectors=unit_rows(vectors.vectors + rng.uniform(0.1, 1, (300, 1)).astype("f")))
     twice = np.tile(np.arange(300), 2)
-    features = evolve(features_of([[(0, patient)] for patient in twice], vectors), matrix=np.zeros((600, 300)))
+    features = features_of([[(0, patient)] for patient in twice], vectors)
     labels = labels_of(rng.random((300, 3)) < 0.3).take(twice)
     held_out = predictor.fit_held_out(features, labels, Context())[1]
     assert mean_auc(held_out, labels.values, labels.eligible) == pytest.approx(0.5, abs=0.08)
@@ -236,11 +240,33 @@ def test_next_to_no_data_gives_finite_scores(predictor, histories):
 
 
 @pytest.mark.parametrize("predictor", [Pdps, Pdes])
-def test_a_disease_with_no_vector_scores_zero_and_the_user_is_told(predictor):
-    features, labels = recent_and_old(20)
-    notices = Notices()
-    assert not predictor().fit(features, labels, Context(progress=notices)).predict(features)[:, 2].any()
-    assert "no event vector" in notices.seen[0]
+@pytest.mark.parametrize("codes", [(), (KEYS[3],), ("diagnosis:ICD9CM:042",)], ids=["death", "lab", "rare"])
+def test_an_outcome_with_no_vector_learns_one_and_the_user_is_told(predictor, codes):
+    features, labels = recent_and_old(300)
+    labels, notices = evolve(labels, codes=(labels.codes[0], codes, ())), Notices()
+    fitted, held_out = predictor(decay=0).fit_held_out(features, labels, Context(progress=notices))
+    assert mean_auc(held_out[:, 1:2], labels.values[:, 1:2], labels.eligible[:, 1:2]) > 0.95
+    assert not fitted.disease_vectors[2].any()
+    assert "not a code" in notices.seen[0]
+
+
+@pytest.mark.parametrize("predictor", [Pdps, Pdes])
+@pytest.mark.parametrize("longer_is_sicker", [True, False])
+def test_the_length_of_a_history_counts_only_where_it_foretells(predictor, longer_is_sicker):
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(1, 12, 300)
+    histories = [list(enumerate(rng.integers(len(KEYS), size=length))) for length in lengths]
+    values = np.tile((lengths[:, None] > 6) == longer_is_sicker, 3)
+    fitted = predictor().fit(features_of(histories, random_vectors(rng)), labels_of(values), Context())
+    assert (fitted.length_weight > 0) == longer_is_sicker
+
+
+@pytest.mark.parametrize("predictor", [Lr, Svm, Tree])
+def test_a_matrix_as_wide_as_the_event_vectors_is_learned_from(predictor):
+    features, _ = recent_and_old(200)
+    own = np.random.default_rng(1).random(features.matrix.shape) < 0.5
+    features, labels = evolve(features, matrix=own.astype(np.float32)), labels_of(own[:, :3])
+    assert mean_auc(scores_of(predictor(), features, labels), labels.values, labels.eligible) > 0.99
 
 
 @pytest.mark.parametrize("predictor", [Pdps, Pdes, Cf])

@@ -6,7 +6,8 @@ import numpy as np
 from attrs import evolve, frozen
 
 from ehrflow_core import Context, Curve, Features, Floats, Form, Labels, Matrix, option
-from ehrflow_plugins.predictors.decay import Decay, Learning, inputs, of_diseases
+from ehrflow_plugins.predictors.decay import Decay, Learning, inputs
+from ehrflow_plugins.predictors.labels import of_diseases, weights_of
 from ehrflow_plugins.predictors.linear.search import ROUGH, inner_splits, search_penalty
 from ehrflow_plugins.predictors.linear.solver import Design, Linear, Loss, column_scales, solve
 
@@ -26,8 +27,10 @@ class FittedLinear:
     def predict(self, features: Features) -> Floats:
         """Margins, which for logistic regression are log-odds."""
         margins = np.empty((len(features), len(self.decay.rates)), np.float32)
+        with_matrix = features.vectors is None or len(self.model.weights) > len(features.vectors.keys)
         for rate, diseases in self.decay.groups():
-            margins[:, diseases] = self.model.margins(inputs(features, self.decay.by, rate))[:, diseases]
+            matrix = inputs(features, self.decay.by, rate, with_matrix=with_matrix)
+            margins[:, diseases] = self.model.margins(matrix)[:, diseases]
         return margins
 
 
@@ -68,7 +71,7 @@ class LinearPredictor(Learning):
                         penalty, start = search.penalty, search.start
                         curves.append(search.curve)
                 design = Design.of(matrix, scales)
-                models.append(solve(design, part.values, part.eligible, penalty, context, start=start, **how))
+                models.append(solve(design, part.values, weights_of(part), penalty, context, start=start, **how))
                 order.append(diseases)
         places = np.argsort(np.concatenate(order))
         weights = np.hstack([model.weights for model in models]).take(places, axis=1)
@@ -81,7 +84,7 @@ class LinearPredictor(Learning):
         trial, scales = self._columns(features, _TRIAL_DECAY)
         penalty = 1 / self.c if self.c else search_penalty(trial, labels, context, scales=scales, **how).penalty
         fitted, scored = inner_splits(labels, context)[0]
-        outcomes, alone = (labels.values[fitted], labels.eligible[fitted]), evolve(context, jobs=1)
+        outcomes, alone = (labels.values[fitted], weights_of(labels)[fitted]), evolve(context, jobs=1)
 
         def score(rate: float) -> Floats:
             matrix, scales = self._columns(features, rate)
@@ -94,7 +97,7 @@ class LinearPredictor(Learning):
         """The matrix to learn from, and its columns' scales."""
         matrix = inputs(features, self.decay_by, rate)
         scales = column_scales(matrix)
-        if features.vectors is not None:
+        if features.vectors is not None and features.sequences is not None:
             # An event seen only long ago has small values because it has faded, not because its unit is small.
             events = scales[: len(features.vectors.keys)]
             np.maximum(events, 1, out=events)

@@ -6,6 +6,7 @@ import numpy as np
 from attrs import frozen
 
 from ehrflow_core import Context, Curve, Floats, Ints, Labels, Matrix
+from ehrflow_plugins.predictors.labels import class_totals, weights_of
 from ehrflow_plugins.predictors.linear.solver import LOGISTIC, Design, Linear, Loss, column_scales, solve
 
 _INNER_FOLDS = 3
@@ -46,16 +47,18 @@ def search_penalty(
     penalties = [only] if only else _strongest(designs[0], labels, loss) / _FACTOR ** np.arange(_MOST_PENALTIES)
     starts: list[Linear | None] = [None] * len(splits)
     misfits: list[float] = []
+    weights = weights_of(labels)
+    total = max(sum(float(weights[scored].sum(dtype=np.float64)) for _, scored in splits), 1)
     for penalty in penalties:
         held_out, misfit, models = np.full(labels.values.shape, np.nan, np.float32), 0.0, []
         for design, (fitted, scored), start in zip(designs, splits, starts, strict=True):
-            outcomes = labels.values[fitted], labels.eligible[fitted]
+            outcomes = labels.values[fitted], weights[fitted]
             model = solve(design, *outcomes, penalty, context, loss=loss, start=start, tolerance=ROUGH, advance=advance)
             held_out[scored] = margins = model.margins(matrix[scored])
             losses = loss.value(np.where(labels.values[scored], margins, -margins))
-            misfit += float(losses.sum(where=labels.eligible[scored], dtype=np.float64))
+            misfit += float((losses * weights[scored]).sum(dtype=np.float64))
             models.append(model)
-        misfits.append(misfit / max(sum(int(labels.eligible[scored].sum()) for _, scored in splits), 1))
+        misfits.append(misfit / total)
         if len(misfits) > 1 and misfits[-1] > misfits[-2] * (1 - 1e-5):
             break
         best, starts = (float(penalty), held_out, models[0]), list(models)
@@ -65,7 +68,6 @@ def search_penalty(
 
 def _strongest(design: Design, labels: Labels, loss: Loss) -> float:
     """A penalty that outweighs the data in every direction, so that the search starts near the constant model."""
-    positives = labels.values.sum(axis=0, dtype=np.float64)
-    counts = labels.eligible.sum(axis=0, dtype=np.float64)
-    curvatures = counts * loss.derivatives(np.abs(loss.constant(positives, counts - positives)))[1]
-    return max(float(curvatures.sum() / max(len(counts), 1) * design.variances.sum()) / _FACTOR, 1.0)
+    positives, negatives = class_totals(labels)
+    curvatures = (positives + negatives) * loss.derivatives(np.abs(loss.constant(positives, negatives)))[1]
+    return max(float(curvatures.sum() / max(len(positives), 1) * design.variances.sum()) / _FACTOR, 1.0)

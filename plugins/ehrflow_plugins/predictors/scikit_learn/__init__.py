@@ -10,6 +10,7 @@ from attrs import field, frozen
 
 from ehrflow_core import Context, Features, Form, Labels, Matrix, OptionError, dense, hookimpl, option
 from ehrflow_plugins.convergence import stopping_early
+from ehrflow_plugins.predictors.labels import class_totals
 from ehrflow_plugins.predictors.scikit_learn.fitted import FittedSklearn, stored, unsaveable
 from ehrflow_plugins.predictors.scikit_learn.notation import from_text, text_of
 
@@ -99,11 +100,15 @@ class Sklearn:
         with stopping_early():
             models = context.map("Fitting classifiers", _fit_disease, diseases, self._template, matrix, labels)
         if any(model is None for model in models):
-            context.progress.notice("Diseases with too few cases for the classifier get one risk for all patients.")
+            context.progress.notice(
+                "Diseases with too few cases for the classifier get one risk for all patients.", about="model"
+            )
         if any(map(_stopped_at_limit, models)):
-            context.progress.notice("The classifier reached max_iter before it converged. Raise max_iter.")
-        risks = (labels.values.sum(axis=0) + 0.5) / (labels.eligible.sum(axis=0) + 1)
-        return FittedSklearn(models, np.log(risks / (1 - risks)), log_odds=True, sparse=sparse)
+            context.progress.notice(
+                "The classifier reached max_iter before it converged. Raise max_iter.", about="model"
+            )
+        positives, negatives = class_totals(labels)
+        return FittedSklearn(models, np.log((positives + 0.5) / (negatives + 0.5)), log_odds=True, sparse=sparse)
 
 
 def _fit_disease(template: Any, matrix: Matrix, labels: Labels, disease: tuple[int, int]) -> Any:
@@ -121,9 +126,11 @@ def _fit_disease(template: Any, matrix: Matrix, labels: Labels, disease: tuple[i
             model.set_params(**{name: seed})
         elif name.endswith("n_jobs") and value is not None:
             model.set_params(**{name: 1})  # The diseases and folds already share the cores.
+    keyword = _weight_keyword(model)
+    weights = {keyword: labels.weights[rows, column]} if keyword and labels.weights is not None else {}
     try:
         with _turn_of(model):
-            model.fit(matrix[rows], values)
+            model.fit(matrix[rows], values, **weights)
     except (ValueError, TypeError, np.linalg.LinAlgError) as error:
         if smaller_class < _FEW_CASES and type(error).__name__ != "InvalidParameterError":
             return None
@@ -134,6 +141,18 @@ def _fit_disease(template: Any, matrix: Matrix, labels: Labels, disease: tuple[i
             f"{type(model).__name__} gives no scores. Choose one with decision_function or predict_proba."
         )
     return model
+
+
+def _weight_keyword(model: Any) -> str | None:
+    """How `fit` takes weights. A classifier that takes none still ends with risks that are calibrated with them."""
+    from sklearn.utils.validation import has_fit_parameter
+
+    if steps := getattr(model, "steps", None):
+        name, last = steps[-1]
+        return (keyword := _weight_keyword(last)) and f"{name}__{keyword}"
+    if hasattr(model, "refit") and hasattr(model, "estimator"):  # a search
+        return _weight_keyword(model.estimator)
+    return "sample_weight" if has_fit_parameter(model, "sample_weight") else None
 
 
 def _parts(model: Any) -> list[Any]:

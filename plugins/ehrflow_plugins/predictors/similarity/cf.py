@@ -1,13 +1,15 @@
 """Collaborative filtering on event vectors (Farhan and others, 2016)."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from attrs import frozen
+from numpy.typing import NDArray
 
 from ehrflow_core import Bools, Context, Curve, Features, Floats, Form, Ints, Labels, hookimpl, option
-from ehrflow_plugins.predictors.decay import Decay, Learning, event_weights, judging_rows, of_diseases, vectors_of
+from ehrflow_plugins.predictors.decay import Decay, Learning, event_weights, judging_rows, vectors_of
+from ehrflow_plugins.predictors.labels import of_diseases, weights_of
 from ehrflow_plugins.representers.event2vec.vectors import Measure, unit_rows
 
 _CASES_A_BLOCK, _NEIGHBOURS_A_BLOCK = 256, 2048  # A block of cosines stays in cache.
@@ -21,7 +23,7 @@ _PRIOR_WEIGHT = 1e-3
 class FittedCf:
     profiles: tuple[Floats, ...]  # the training cases' unit vectors, for each of `decay.groups()`
     values: Bools
-    eligible: Bools
+    eligible: NDArray[Any]  # flags, or under censoring, the weights
     decay: Decay
 
     @property
@@ -81,7 +83,7 @@ class Cf(Learning):
             for rate, diseases in decay.groups() if len(scored) else ():
                 held_out[np.ix_(scored, diseases)] = by_others(scored, rate, of_diseases(outcomes, diseases))
         profiles = tuple(_profiles(pool, decay.by, rate) for rate, _ in decay.groups())
-        return FittedCf(profiles, outcomes.values, outcomes.eligible, decay), held_out
+        return FittedCf(profiles, outcomes.values, weights_of(outcomes), decay), held_out
 
 
 def _profiles(features: Features, by: Measure, rate: float) -> Floats:
@@ -99,7 +101,7 @@ def _vote_by_fold(
     scores, level = np.empty((len(cases), len(labels.diseases)), np.float32), np.zeros(len(labels.diseases))
     for fold in np.unique(folds):
         rows, others = folds == fold, their_folds != fold
-        votes = _vote(cases[rows], neighbours[others], labels.values[others], labels.eligible[others], advance)
+        votes = _vote(cases[rows], neighbours[others], labels.values[others], weights_of(labels)[others], advance)
         mean = votes.mean(axis=0, dtype=np.float64)
         scores[rows] = votes - mean
         level += mean * rows.mean()
@@ -110,11 +112,11 @@ def _vote(
     cases: Floats,
     neighbours: Floats,
     values: Bools,
-    eligible: Bools,
+    counted: Bools | Floats,
     advance: Callable[[int], None] = lambda steps: None,
 ) -> Floats:
     """The weighted share of positives among each case's eligible neighbours."""
-    ballots = np.hstack([values, eligible]).astype(np.float32)
+    ballots = np.hstack([values * counted, counted]).astype(np.float32)
     # A product with a centred neighbour is its cosine less the case's mean cosine.
     neighbours = neighbours - (neighbours.sum(axis=0, dtype=np.float64) / max(len(neighbours), 1)).astype(np.float32)
     sums = np.zeros((len(cases), ballots.shape[1]), np.float32)
@@ -125,7 +127,7 @@ def _vote(
             weights = cases[rows] @ neighbours[columns].T
             sums[rows] += np.maximum(weights, 0, out=weights) @ ballots[columns]
         advance(0)
-    usual = values.sum(axis=0) / np.maximum(eligible.sum(axis=0), 1)
+    usual = (values * counted).sum(axis=0) / np.maximum(counted.sum(axis=0), 1)
     positive, total = np.hsplit(sums, 2)
     shares: Floats = (positive + _PRIOR_WEIGHT * usual) / (total + _PRIOR_WEIGHT)
     return shares

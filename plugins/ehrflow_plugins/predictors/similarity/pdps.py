@@ -1,33 +1,30 @@
 """Patient-diagnosis projection similarity (Farhan and others, 2016)."""
 
-from typing import ClassVar
-
 import numpy as np
 from attrs import frozen
 
-from ehrflow_core import Context, Features, Floats, Labels, Matrix, hookimpl
-from ehrflow_plugins.predictors.similarity.base import FittedSimilarity, Formula, SimilarityPredictor
+from ehrflow_core import Context, Features, Floats, Labels, Matrix, hookimpl, option
+from ehrflow_plugins.predictors.similarity.base import FittedSimilarity, SimilarityPredictor
 from ehrflow_plugins.representers.event2vec.vectors import unit_rows
-
-
-def _projection_similarity(weights: Matrix, events: Floats, diseases: Floats) -> Floats:
-    return np.maximum(unit_rows(weights @ events) @ diseases.T, 0)
 
 
 @frozen(eq=False)
 class FittedPdps(FittedSimilarity):
-    formula: ClassVar[Formula] = _projection_similarity
+    clip: bool = True  # as in models that do not say
+
+    def similarity(self, weights: Matrix, events: Floats, diseases: Floats) -> Floats:
+        cosines = unit_rows(weights @ events) @ diseases.T
+        return np.maximum(cosines, 0) if self.clip else cosines
 
 
 @frozen(kw_only=True)
 class Pdps(SimilarityPredictor):
-    """The cosine between a disease's vector and the decayed sum of the patient's event vectors.
+    """The cosine between a disease's vector and the decayed sum of the patient's event vectors."""
 
-    A negative cosine, an empty history and a disease with no vector all score 0.
-    """
+    clip: bool = option(False, "Count a negative cosine as 0, as the paper does. That ties many patients.")
 
     def fit(self, features: Features, labels: Labels, context: Context) -> FittedPdps:
-        return FittedPdps(*self.learn(_projection_similarity, features, labels, context))
+        return self.learn(FittedPdps, features, labels, context, clip=self.clip)
 
 
 @hookimpl

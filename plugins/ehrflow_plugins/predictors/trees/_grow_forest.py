@@ -32,6 +32,7 @@ def grow_forest(
     matrix: Matrix,
     splits: Splits,
     classes: tuple[Ints, Ints],
+    weights: Floats | None,
     bags: Bools,
     growth: Growth,
     rng: np.random.Generator,
@@ -39,7 +40,7 @@ def grow_forest(
     """A forest whose leaves hold the share of positives when both classes weigh the same, and each tree's bag.
 
     `classes` are the rows of the positives and of the negatives, and `bags` (trees, rows) those that each tree may
-    learn from. A bag that lacks either class grows no tree.
+    learn from. A bag that lacks either class grows no tree. `weights` are the rows' chances of being drawn.
     """
     drawn = min(*map(len, classes), growth.max_cases)
     if not drawn or not len(splits):
@@ -47,7 +48,7 @@ def grow_forest(
         return Forest(nothing, nothing, np.zeros((1, 0), np.float32)), np.zeros(0, np.intp)
     words = words_for(drawn)
     pooled = WORD * max(words, min(_POOLED_SAMPLES * words, _POOLED_SIDES // (WORD * len(splits))))
-    pools = [rng.choice(rows, min(len(rows), pooled), replace=False) for rows in classes]
+    pools = [_pool(rows, pooled, weights, rng) for rows in classes]
     sizes = [words_for(len(pool)) for pool in pools]
     # The pools are shuffled, so random words are random cases. The axes are class, word and tree.
     taken = np.stack([rng.random((size, len(bags))).argsort(axis=0)[:words] for size in sizes])
@@ -62,6 +63,16 @@ def grow_forest(
         found.take(hands, axis=1, out=sides[filled : (filled := filled + len(found))], mode="clip")
     leaves = growth.leaves or round(1 + 1.25 * np.sqrt(drawn))
     return _grow(roots[..., grown], taken[..., grown], sides, hands, leaves, growth, rng), grown
+
+
+def _pool(rows: Ints, most: int, weights: Floats | None, rng: np.random.Generator) -> Ints:
+    """Some of the rows in random order. A bit has no weight, so a heavier row is repeated instead."""
+    if weights is None or not np.ptp(weights[rows]):
+        return rng.choice(rows, min(len(rows), most), replace=False)
+    # Systematic resampling, at twice the size so that light rows are not lost.
+    rows, size = rng.permutation(rows), min(2 * len(rows), most)
+    ends = np.cumsum(weights[rows], dtype=np.float64)
+    return rng.permutation(rows[np.searchsorted(ends / ends[-1], (np.arange(size) + rng.random()) / size)])
 
 
 def _deal(splits: int, size: int, rng: np.random.Generator) -> Ints:

@@ -6,6 +6,7 @@ import numpy as np
 from attrs import frozen
 
 from ehrflow_core import Bools, Context, Features, Floats, Form, Ints, Labels, Matrix, hookimpl, option
+from ehrflow_plugins.predictors.labels import class_totals
 from ehrflow_plugins.predictors.trees._grow_forest import Growth, grow_forest
 from ehrflow_plugins.predictors.trees.forests import Forest, Forests, blocks_of
 from ehrflow_plugins.predictors.trees.splits import Splits
@@ -86,8 +87,8 @@ class RandomForest:
         )
         diseases = [(column, context.draw_seed("rf", name)) for column, name in enumerate(labels.diseases)]
         grown = context.map("Growing forests", _grow, diseases, matrix, labels, splits, bags, growth)
-        positives = labels.values.sum(axis=0)
-        odds = (positives + 0.5) / (labels.eligible.sum(axis=0) - positives + 0.5)
+        positives, negatives = class_totals(labels)
+        odds = (positives + 0.5) / (negatives + 0.5)
         forests = Forests.compact(splits, [forest for forest, _ in grown])
         return FittedRandomForest(forests, odds), [trees for _, trees in grown]
 
@@ -98,7 +99,8 @@ def _grow(
     column, seed = disease
     positive, eligible = labels.values[:, column], labels.eligible[:, column]
     classes = np.flatnonzero(eligible & positive), np.flatnonzero(eligible & ~positive)
-    return grow_forest(matrix, splits, classes, bags, growth, np.random.default_rng(seed))
+    weights = None if labels.weights is None else labels.weights[:, column]
+    return grow_forest(matrix, splits, classes, weights, bags, growth, np.random.default_rng(seed))
 
 
 def _risks(votes: Floats, odds: Floats) -> Floats:

@@ -6,7 +6,8 @@ import numpy as np
 from attrs import evolve, frozen
 
 from ehrflow_core import Context, Curve, Features, Floats, Form, Labels, Matrix, hookimpl, option
-from ehrflow_plugins.predictors.decay import Decay, Learning, inputs, of_diseases
+from ehrflow_plugins.predictors.decay import Decay, Learning, inputs
+from ehrflow_plugins.predictors.labels import of_diseases
 from ehrflow_plugins.predictors.linear.search import inner_splits
 from ehrflow_plugins.predictors.trees.forests import Forests
 
@@ -25,7 +26,9 @@ class FittedTree:
     def predict(self, features: Features) -> Floats:
         scores = np.empty((len(features), len(self.decay.rates)), np.float32)
         for (rate, diseases), trees in zip(self.decay.groups(), self.trees, strict=True):
-            scores[:, diseases] = trees.means(inputs(features, self.decay.by, rate))
+            tokens = 0 if features.vectors is None else len(features.vectors.keys)
+            with_matrix = bool((trees.questions.columns >= tokens).any())
+            scores[:, diseases] = trees.means(inputs(features, self.decay.by, rate, with_matrix=with_matrix))
         return scores
 
 
@@ -88,6 +91,9 @@ def _grow_one(options: Tree, matrix: Matrix, labels: Labels, disease: tuple[int,
     most = max(_NEGATIVES_A_POSITIVE * len(positives), _FEWEST_NEGATIVES)
     drawn = np.random.default_rng(seed).permutation(negatives)[:most]
     rows = np.sort(np.concatenate([positives, drawn]))
+    weights = np.ones(len(values)) if labels.weights is None else labels.weights[:, column].astype(np.float64)
+    totals = np.array([weights[negatives].sum(), weights[positives].sum()])
+    weights /= np.where(values, weights[positives].mean(), weights[drawn].mean())
     tree = (
         DecisionTreeClassifier(
             max_leaf_nodes=options.leaves,
@@ -95,13 +101,13 @@ def _grow_one(options: Tree, matrix: Matrix, labels: Labels, disease: tuple[int,
             class_weight="balanced",
             random_state=seed,
         )
-        .fit(matrix[rows], values[rows])
+        .fit(matrix[rows], values[rows], weights[rows])
         .tree_
     )
     # Back from class weights to counts, with a few imagined cases that keep a pure leaf from certainty.
     weighed = tree.value[:, 0] * tree.weighted_n_node_samples[:, None] / len(rows) * 2
-    missed, found = (weighed * [len(negatives), len(positives)]).T
-    prevalence = len(positives) / (len(positives) + len(negatives))
+    missed, found = (weighed * totals).T
+    prevalence = totals[1] / totals.sum()
     return tree, (found + 0.5) / (found + missed + 0.5 / prevalence)
 
 

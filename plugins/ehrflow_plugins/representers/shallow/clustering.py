@@ -17,5 +17,7 @@ def large_enough(sizes: Ints | Floats, name: str, context: Context) -> Bools:
     """Which clusters to keep. `cluster_count` sees to it that the largest is among them."""
     kept: Bools = sizes >= min(_FEWEST_PATIENTS, sizes.max())
     if not kept.all():
-        context.progress.notice(f"{name} left out its clusters of fewer than {_FEWEST_PATIENTS} patients.")
+        context.progress.notice(
+            f"{name} left out its clusters of fewer than {_FEWEST_PATIENTS} patients.", about="model"
+        )
     return kept
