@@ -36,7 +36,7 @@ def histories_of(patients, unused=()):
     )
     tables = (
         ([(f"{n:05}", datetime(1945, 1, 1), "female", None, None, None) for n in range(len(patients))], PATIENTS),
-        ([(p, str(s), START + timedelta(10 * s), START + timedelta(10 * s + 9)) for p, s in stays], ENCOUNTERS),
+        ([(p, str(s), START + timedelta(10 * s), START + timedelta(10 * s + 9), None) for p, s in stays], ENCOUNTERS),
         (events, EVENTS),
         (codes, CODES),
     )

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 from attrs import field, frozen
 
-from ehrflow_core import Context, Features, Form, Labels, Matrix, OptionError, dense, hookimpl, option
+from ehrflow_core import Context, Features, Form, Labels, Matrix, OptionError, hookimpl, option
 from ehrflow_plugins.convergence import stopping_early
 from ehrflow_plugins.predictors.labels import class_totals
-from ehrflow_plugins.predictors.scikit_learn.fitted import FittedSklearn, stored, unsaveable
+from ehrflow_plugins.predictors.scikit_learn.fitted import FittedSklearn, in_form, stored, unsaveable
 from ehrflow_plugins.predictors.scikit_learn.notation import from_text, text_of
 
 _MOST_DENSE_VALUES = 250_000_000
@@ -95,7 +95,7 @@ class Sklearn:
                 f"{type(self._template).__name__} needs a dense matrix, and {rows:,} x {columns:,} is too large. "
                 "Put pca or sda in front of it, or choose a classifier that takes a sparse one."
             )
-        matrix = features.matrix if sparse else dense(features.matrix)
+        matrix = in_form(features.matrix, sparse=sparse)
         diseases = [(column, context.draw_seed("sklearn", name)) for column, name in enumerate(labels.diseases)]
         with stopping_early():
             models = context.map("Fitting classifiers", _fit_disease, diseases, self._template, matrix, labels)

@@ -49,7 +49,7 @@ class FittedSklearn:
         if self.constants is not None:
             scores[:] = self.constants
         for rows in row_batches(features.matrix):
-            batch = features.matrix[rows] if self.sparse else dense(features.matrix[rows])
+            batch = in_form(features.matrix[rows], sparse=self.sparse)
             for column, model in enumerate(self.models):
                 if model is not None:
                     scores[rows, column] = self._score(model, batch.copy())  # An estimator may work in place.
@@ -69,6 +69,13 @@ class FittedSklearn:
         import skops.io
 
         return cls(**state | {"models": skops.io.loads(state["models"], _TRUSTED)})
+
+
+def in_form(matrix: Matrix, *, sparse: bool) -> Matrix:
+    """Dense, unless the classifier takes a sparse matrix; and then of the class that other libraries know too."""
+    from scipy.sparse import csr_matrix, issparse
+
+    return csr_matrix(matrix) if sparse and issparse(matrix) else dense(matrix)
 
 
 def stored(models: list[Any]) -> bytes:
