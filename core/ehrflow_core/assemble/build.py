@@ -6,15 +6,24 @@ import numpy as np
 import polars as pl
 
 from ehrflow_core import GIVEN_LABELS, PERIODS, TIME, Context, Ints, Records, Tally
+from ehrflow_core.assemble.calendar import Calendar, Lives
 from ehrflow_core.assemble.encounters import DraftEncounters, count_oddities, days_as_encounters
 from ehrflow_core.assemble.events import StagedEvents
 from ehrflow_core.assemble.identifiers import Index
 from ehrflow_core.assemble.notes import GivenNotes, LinkedNotes
-from ehrflow_core.assemble.patients import split_others, tidy_patients, with_patients
+from ehrflow_core.assemble.patients import (
+    split_others,
+    tidy_patients,
+    with_patients,
+    without_early_deaths,
+    without_late_births,
+)
+from ehrflow_core.assemble.refusals import UndefinedEncounters, refuse_damaged_codes, refuse_large_losses
 from ehrflow_core.assemble.staging import Staging
-from ehrflow_core.assemble.times import column, reached, unless_never
+from ehrflow_core.assemble.times import column, reached
 from ehrflow_core.tables import Tallies
 
+OUTSIDE_ENCOUNTERS = "dated outside every encounter: never the label of a stay"
 _ROWS_AT_ONCE = 500_000
 
 
@@ -31,6 +40,8 @@ def assemble(
     shared_calendar: bool = True,
     synthetic: bool = False,
     midnight_is_date: bool = True,
+    subset: bool = False,
+    coding_days: int = 0,
     tally: Iterable[Tally] = (),
     context: Context | None = None,
 ) -> Records:
@@ -52,17 +63,32 @@ def assemble(
     labels: patient_id, cutoff, task, label.
     midnight_is_date: whether a datetime at 00:00:00 stands for a bare date, known at 23:59:59. This applies to a
         `time` with no `known_at`, an `end` and a `death`. A column of type Date is always read so.
+    subset: whether `patients` lists only some on purpose. Otherwise a large share of others' rows is refused.
+    coding_days: a diagnosis or procedure with no encounter joins one that ended at most so many days before it.
     """
     context, tallies = context or Context(), Tallies()
-    patients, patient_columns = split_others(tidy_patients(patients, tallies, midnight_is_date).rechunk())
-    index = Index(patients["patient_id"])
-    draft = None if encounters is None else DraftEncounters(encounters, patients, index, tallies, midnight_is_date)
+    calendar = Calendar.of(patients, encounters, shared_calendar)
+    patients, patient_columns = split_others(tidy_patients(patients, calendar, tallies, midnight_is_date).rechunk())
+    index, draft, given = Index(patients["patient_id"]), None, {}
+    if encounters is not None:
+        patients = without_late_births(patients, encounters, index, calendar, tallies)
+    patients = without_early_deaths(patients, tallies)
+    if encounters is not None:
+        draft = DraftEncounters(encounters, patients, index, calendar, tallies, midnight_is_date)
+        given["encounters"] = len(encounters)
 
-    staging = Staging(patients, index, draft, spellings, tallies, midnight_is_date)
+    lives, undefined = Lives(patients, calendar), UndefinedEncounters()
+    staging = Staging(patients, index, lives, draft, spellings, tallies, midnight_is_date)
     for batch in _frames(events):
         for start in range(0, len(batch), _ROWS_AT_ONCE):
             staging.add(batch.slice(start, _ROWS_AT_ONCE))
+        if draft is None:
+            undefined.observe(batch)
     codes, code_rows = staging.codes.settle(staging.series.uses(len(staging.codes.kinds)), _frames(names), tallies)
+    tallies.extend(tally)
+    undefined.refuse(tallies)
+    refuse_large_losses(tallies, given | staging.rows_read(), context, subset=subset)
+    refuse_damaged_codes(codes)
     codes, qualifiers, code_rows = staging.series.settle(codes, code_rows, tallies)
 
     staged = StagedEvents(staging.release(), len(patients), context)
@@ -78,23 +104,27 @@ def assemble(
 
     if periods is not None:
         periods = periods.with_columns(
-            column(periods, "start", TIME), unless_never(reached(periods, "end", midnight_is_date))
+            calendar.real(column(periods, "start", TIME)), calendar.real(reached(periods, "end", midnight_is_date))
         )
         periods = _by_patient(periods, PERIODS, "periods", index, tallies)
         periods = tallies.leave_out(periods, pl.col("end") < pl.col("start"), "periods", "ends before it starts")
     if labels is not None:
         labels = _by_patient(labels, GIVEN_LABELS, "labels", index, tallies)
         labels = tallies.leave_out(labels, pl.any_horizontal(pl.all().is_null()), "labels", "a value is missing")
-    tallies.extend(tally)
+    billed = staging.codes.billed[staging.series.codes]
+    events = staged.finish(encounters, encounter_rows, code_rows, billed, coding_days)
+    if draft is not None and len(encounters):
+        loose = codes["kind"].gather(events["code"].filter(events["encounter"].is_null())) == "diagnosis"
+        tallies.add("diagnoses", "kept", OUTSIDE_ENCOUNTERS, int(loose.sum()))
     return Records(
         patients=patients,
         encounters=encounters,
-        events=staged.finish(encounters, encounter_rows, code_rows, staging.codes.billed[staging.series.codes]),
+        events=events,
         codes=codes,
         patient_columns=patient_columns,
         encounter_columns=encounter_columns,
         qualifiers=qualifiers,
-        notes=notes and LinkedNotes(notes, index, draft, encounter_rows, encounters["end"], midnight_is_date),
+        notes=notes and LinkedNotes(notes, index, lives, draft, encounter_rows, encounters["end"], midnight_is_date),
         periods=periods,
         labels=labels,
         shared_calendar=shared_calendar,

@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 
 from ehrflow_core import ENCOUNTERS, TIME, Ints, end_of_day
+from ehrflow_core.assemble.calendar import IMPOSSIBLE, Calendar
 from ehrflow_core.assemble.identifiers import ABSENT, EncounterIndex, Index
 from ehrflow_core.assemble.patients import one_row_each, others_of, with_patients
-from ehrflow_core.assemble.times import NO_TIME, column, reached, unless_never
+from ehrflow_core.assemble.times import NO_TIME, column, reached, ticks
 from ehrflow_core.tables import Tallies
 
 _TABLE = "encounters"
@@ -16,12 +17,18 @@ class DraftEncounters:
     """Encounters as given, less the unusable. The arrays have two spare entries, for `UNKNOWN` and `ABSENT`."""
 
     def __init__(
-        self, given: pl.DataFrame, patients: pl.DataFrame, index: Index, tallies: Tallies, midnight_is_date: bool
+        self,
+        given: pl.DataFrame,
+        patients: pl.DataFrame,
+        index: Index,
+        calendar: Calendar,
+        tallies: Tallies,
+        midnight_is_date: bool,
     ) -> None:
         rows = given.select(
             pl.col("encounter_id").cast(pl.String),
             column(given, "start", TIME),
-            unless_never(reached(given, "end", midnight_is_date)),
+            calendar.real(reached(given, "end", midnight_is_date)),
             column(given, "inpatient", pl.Boolean),
             *others_of(given),
         )
@@ -29,6 +36,8 @@ class DraftEncounters:
         rows = tallies.leave_out(rows, pl.col("encounter_id").is_null(), _TABLE, "no encounter identifier")
         rows = one_row_each(rows, ["patient", "encounter_id"], _TABLE, tallies)
         rows = tallies.leave_out(rows, pl.col("start").is_null(), _TABLE, "no start")
+        unborn = pl.col("start").dt.year() < patients["birth"].dt.year().gather(rows["patient"])
+        rows = tallies.leave_out(rows, calendar.real(pl.col("start")).is_null() | unborn, _TABLE, IMPOSSIBLE)
         shared = pl.col("encounter_id").is_duplicated()
         tallies.count(rows, shared, _TABLE, "kept", "identifier is also used for another patient")
 
@@ -41,6 +50,7 @@ class DraftEncounters:
         self._rows = rows.with_columns(end=pl.when(~backwards).then("end"))
         self.index = EncounterIndex(rows)
         self.after_death = np.append(rows["late"].to_numpy(), [False, False])
+        self.starts = np.append(ticks(rows["start"]), [NO_TIME, NO_TIME])
         self._endless = np.append(self._rows["end"].is_null().to_numpy(), [False, False])
         self._last_record = np.full(len(rows), NO_TIME + 1)
         self.any_after_death, self._any_endless = bool(self.after_death.any()), bool(self._endless.any())

@@ -49,9 +49,11 @@ class StagedEvents:
         day = pl.Series((keys & _LOW_HALF) - _DAYS_BEFORE_1970).cast(pl.Date)
         return pl.DataFrame({"patient": (keys >> 32).astype(np.int32), "day": day})
 
-    def finish(self, encounters: pl.DataFrame, encounter_rows: Ints, code_rows: Ints, billed: Bools) -> pl.DataFrame:
+    def finish(
+        self, encounters: pl.DataFrame, encounter_rows: Ints, code_rows: Ints, billed: Bools, coding_days: int
+    ) -> pl.DataFrame:
         """Renumber encounters and codes, hold billed codes back, and sort. `billed` is by the codes' old numbers."""
-        columns, stays = self._columns, _Stays(encounters)
+        columns, stays = self._columns, _Stays(encounters, coding_days)
         for start in range(0, len(self._places), _BLOCK):
             part = slice(start, start + _BLOCK)  # A named view would keep the whole column alive.
             columns["encounter"][part] = encounter_rows.take(columns["encounter"][part])
@@ -60,7 +62,7 @@ class StagedEvents:
             places = self._places[block]
             patients, rows = places >> 32, places & _LOW_HALF
             codes = columns["code"].take(rows)
-            held = np.flatnonzero(billed.take(codes))
+            held = np.flatnonzero(billed.take(codes) | (columns["known_at"].take(rows) == NO_TIME))
             stays.hold(columns, rows.take(held), patients.take(held))
             codes = code_rows.take(codes)
             places[:] = rows.take(order_by(patients, _sort_keys(columns, rows, codes)))
@@ -120,7 +122,8 @@ def _sort_keys(columns: Columns, rows: Ints, codes: Ints) -> list[Callable[[Ints
 class _Stays:
     """Finds the encounter around a time, and when it ended."""
 
-    def __init__(self, encounters: pl.DataFrame) -> None:
+    def __init__(self, encounters: pl.DataFrame, coding_days: int) -> None:
+        self._coding = coding_days * DAY
         self._patients = encounters["patient"].to_numpy()
         self._starts = self._keys(self._patients, ticks(encounters["start"]))
         self._ends = np.append(ticks(encounters["end"]), NO_TIME)
@@ -130,7 +133,7 @@ class _Stays:
         self._longest = longest.to_series().to_numpy()
 
     def hold(self, columns: Columns, rows: Ints, patients: Ints) -> None:
-        """Make billed rows known no earlier than the end of their encounter."""
+        """Make these rows known no earlier than the end of their encounter."""
         links, times, known_at = (columns[name].take(rows) for name in ("encounter", "time", "known_at"))
         loose = np.flatnonzero(links == ABSENT)
         if len(loose) and len(self._starts):
@@ -138,7 +141,11 @@ class _Stays:
             latest = np.where(times[loose] % DAY == 0, times[loose] + DAY - SECOND, times[loose])
             begun = np.searchsorted(self._starts, self._keys(patients[loose], latest), "right") - 1
             around = self._longest[begun]
-            inside = (begun >= 0) & (self._patients[around] == patients[loose]) & (self._ends[around] >= times[loose])
+            inside = (
+                (begun >= 0)
+                & (self._patients[around] == patients[loose])
+                & (self._ends[around] + self._coding >= times[loose])
+            )
             links[loose[inside]] = around[inside]
             columns["encounter"][rows] = links
         ends = self._ends.take(links)

@@ -3,7 +3,9 @@
 import polars as pl
 
 from ehrflow_core import TIME, DataError
-from ehrflow_core.assemble.times import column, reached, unless_never
+from ehrflow_core.assemble.calendar import Calendar
+from ehrflow_core.assemble.identifiers import Index
+from ehrflow_core.assemble.times import column, reached
 from ehrflow_core.tables import Tallies, column_name
 
 NO_PATIENT = "patient is not in the patients table"
@@ -13,13 +15,13 @@ _SEXES = {
 }
 
 
-def tidy_patients(given: pl.DataFrame, tallies: Tallies, midnight_is_date: bool) -> pl.DataFrame:
+def tidy_patients(given: pl.DataFrame, calendar: Calendar, tallies: Tallies, midnight_is_date: bool) -> pl.DataFrame:
     patients = given.select(
         pl.col("patient_id").cast(pl.String),
         column(given, "birth", TIME),
         column(given, "sex", pl.String).str.strip_chars().str.to_lowercase(),
         column(given, "race", pl.String),
-        unless_never(reached(given, "death", midnight_is_date)),
+        reached(given, "death", midnight_is_date),
         column(given, "split", pl.String),
         *others_of(given),
     )
@@ -27,11 +29,29 @@ def tidy_patients(given: pl.DataFrame, tallies: Tallies, midnight_is_date: bool)
     sex = pl.col("sex").replace_strict(_SEXES, default=None, return_dtype=pl.String)
     unknown = pl.col("sex").is_not_null() & sex.is_null()
     tallies.count(patients, unknown, "patients", "adjusted", "sex is neither female nor male: left empty")
-    # A filler such as 1900-01-01 would put the patient's whole record after their death.
+    for name, real in (("birth", calendar.birth(pl.col("birth"))), ("death", calendar.real(pl.col("death")))):
+        filler = pl.col(name).is_not_null() & real.is_null()
+        tallies.count(patients, filler, "patients", "adjusted", f"date of {name} is a placeholder: left empty")
+        patients = patients.with_columns(real)
+    return one_row_each(patients.with_columns(sex), ["patient_id"], "patients", tallies).sort("patient_id")
+
+
+def without_early_deaths(patients: pl.DataFrame, tallies: Tallies) -> pl.DataFrame:
+    """Such a date would put the patient's whole record after their death."""
     unborn = (pl.col("death").dt.year() < pl.col("birth").dt.year()).fill_null(False)
     tallies.count(patients, unborn, "patients", "adjusted", "death precedes birth: left empty")
-    patients = patients.with_columns(sex, death=pl.when(~unborn).then("death"))
-    return one_row_each(patients, ["patient_id"], "patients", tallies).sort("patient_id")
+    return patients.with_columns(death=pl.when(~unborn).then("death"))
+
+
+def without_late_births(
+    patients: pl.DataFrame, encounters: pl.DataFrame, index: Index, calendar: Calendar, tallies: Tallies
+) -> pl.DataFrame:
+    """A birth after all of a patient's encounters is itself the wrong date, as when 45 is read as 2045."""
+    starts = encounters.select(calendar.real(pl.col("start").cast(TIME)), patient=index.find(encounters["patient_id"]))
+    last = starts.filter(pl.col("patient") >= 0).group_by("patient").max()
+    late = last.filter(last["start"].dt.year() < patients["birth"].dt.year().gather(last["patient"]))["patient"]
+    tallies.add("patients", "adjusted", "date of birth follows every encounter: left empty", len(late))
+    return patients.with_columns(patients["birth"].clone().scatter(late, None)) if len(late) else patients
 
 
 def one_row_each(frame: pl.DataFrame, key: list[str], table: str, tallies: Tallies) -> pl.DataFrame:

@@ -6,17 +6,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ehrflow_core import KINDS, TIME, Bools, DataError
+from ehrflow_core import KINDS, TIME, Bools, DataError, Ints
+from ehrflow_core.assemble.calendar import IMPOSSIBLE, Lives
 from ehrflow_core.assemble.codes import TABLE_OF_KIND, CodeBook
 from ehrflow_core.assemble.encounters import DraftEncounters
 from ehrflow_core.assemble.identifiers import ABSENT, UNKNOWN, Index
 from ehrflow_core.assemble.patients import NO_PATIENT
 from ehrflow_core.assemble.qualifiers import QUALIFYING, SeriesBook
-from ehrflow_core.assemble.times import NO_TIME, column, known_at, ticks
+from ehrflow_core.assemble.times import LONGEST_LEAD, NO_TIME, column, known_at, ticks
 from ehrflow_core.tables import Action, Tallies
 
 Columns = dict[str, NDArray[Any]]
 AFTER_DEATH = "encounter starts after the patient's death"
+UNKNOWN_ENCOUNTER = "encounter is unknown or another patient's: link dropped"
 _MOST_EVENTS = 2**31 - 1
 _TYPES = {
     "place": np.int64,  # the patient in the high half, the row of arrival in the low half
@@ -36,6 +38,7 @@ class Staging:
         self,
         patients: pl.DataFrame,
         index: Index,
+        lives: Lives,
         encounters: DraftEncounters | None,
         spellings: pl.DataFrame | None,
         tallies: Tallies,
@@ -46,7 +49,8 @@ class Staging:
         self._deaths = np.append(patients["death"].to_physical().fill_null(~NO_TIME).to_numpy(), [~NO_TIME] * 2)
         # A bytearray grows in place, and its memory returns to the system when it is dropped.
         self._buffers = {name: bytearray() for name in _TYPES}
-        self._length = 0
+        self._length, self._lives = 0, lives
+        self._read = np.zeros(len(KINDS), dtype=np.int64)
         self.codes = CodeBook()
         self.series = SeriesBook()
         self._spellings = spellings if spellings is not None and len(spellings) else None
@@ -58,15 +62,18 @@ class Staging:
         if batch.is_empty():
             return
         rows = self._encode(batch)
+        self._read += np.bincount(self.codes.kinds.take(rows["code"]), minlength=len(KINDS))
+        self._clear_impossible_times(rows)
         wrong = self._faults(rows)
         if wrong.any():
             kept = np.flatnonzero(~wrong)
             rows = {name: values.take(kept) for name, values in rows.items()}
         if (unknown := rows["encounter"] == UNKNOWN).any():
-            self._count(rows, unknown, "adjusted", "encounter is unknown or another patient's: link dropped")
+            self._count(rows, unknown, "adjusted", UNKNOWN_ENCOUNTER)
             rows["encounter"][unknown] = ABSENT
         if self._encounters is not None:
             self._encounters.observe(rows["encounter"], rows["known_at"])
+            self._hold_backdated(rows, self._encounters)
 
         rows["code"] = rows["series"]
         self.series.count(rows["code"], rows["value"])
@@ -80,6 +87,14 @@ class Staging:
     def release(self) -> Columns:
         """Hand over the only reference to the columns."""
         return {name: np.frombuffer(self._buffers.pop(name), dtype=dtype) for name, dtype in _TYPES.items()}
+
+    def rows_read(self) -> dict[str, int]:
+        return {TABLE_OF_KIND[kind]: int(count) for kind, count in zip(KINDS, self._read, strict=True)}
+
+    def _clear_impossible_times(self, rows: Columns) -> None:
+        if (wrong := self._lives.impossible(rows["patient"], rows["time"])).any():
+            self._count(rows, wrong, "adjusted", IMPOSSIBLE)
+            rows |= {name: np.where(wrong, NO_TIME, rows[name]) for name in ("time", "known_at")}
 
     def _encode(self, batch: pl.DataFrame) -> Columns:
         needed = {"patient_id", "kind", "code"} if self._spellings is None else {"patient_id", "code"}
@@ -119,6 +134,15 @@ class Staging:
         batch = batch.with_columns(self._spellings[name].gather(spelt) for name in inherited)
         return {"code": codes, "series": self.series.number(codes, batch)}
 
+    def _hold_backdated(self, rows: Columns, encounters: DraftEncounters) -> None:
+        """What a visit says of the distant past, or misdates, was not in the record before that visit."""
+        starts = encounters.starts.take(rows["encounter"])
+        if len(early := np.flatnonzero(rows["known_at"] + LONGEST_LEAD < starts)):
+            early = early[~self.codes.billed.take(rows["code"].take(early))]  # Those are held back anyway.
+            self._count(rows, early, "adjusted", "dated long before its encounter: known when that ends")
+            rows["known_at"] = rows["known_at"].copy()
+            rows["known_at"][early] = NO_TIME  # until the encounter's end is settled
+
     def _faults(self, rows: Columns) -> Bools:
         """The rows to leave out, each counted under its first fault."""
         faults = {NO_PATIENT: rows["patient"] < 0}
@@ -126,6 +150,7 @@ class Staging:
             faults["no code"] = self.codes.empty.take(rows["code"])
         if (timeless := rows["time"] == NO_TIME).any():
             faults["no date"] = timeless & ~(self.codes.billed.take(rows["code"]) & (rows["encounter"] >= 0))
+        faults["not known yet"] = rows["known_at"] >= self._lives.end_of_calendar
         posthumous = rows["time"] > self._deaths.take(rows["patient"])
         if self._encounters is None:
             faults["dated after the patient's death"] = posthumous
@@ -139,7 +164,6 @@ class Staging:
         self._count(rows, posthumous & ~wrong, "kept", "dated after the patient's death")
         return wrong
 
-    def _count(self, rows: Columns, chosen: Bools, action: Action, reason: str) -> None:
-        if chosen.any():
-            for kind, count in enumerate(np.bincount(self.codes.kinds[rows["code"][chosen]])):
-                self._tallies.add(TABLE_OF_KIND[KINDS[kind]], action, reason, count)
+    def _count(self, rows: Columns, chosen: Bools | Ints, action: Action, reason: str) -> None:
+        for kind, count in enumerate(np.bincount(self.codes.kinds[rows["code"][chosen]])):
+            self._tallies.add(TABLE_OF_KIND[KINDS[kind]], action, reason, count)

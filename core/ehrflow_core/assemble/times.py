@@ -7,12 +7,8 @@ from ehrflow_core import TIME, Ints
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
+LONGEST_LEAD = 30 * DAY  # Tests before a planned stay are often filed under it.
 NO_TIME = np.iinfo(np.int64).min
-
-
-def unless_never(time: pl.Expr) -> pl.Expr:
-    """Null for 9999-12-31 and the like, which databases write for "not yet"."""
-    return pl.when(time.dt.year() < 9000).then(time)
 
 
 def column(frame: pl.DataFrame, name: str, dtype: pl.DataType | type[pl.DataType]) -> pl.Expr:

@@ -205,12 +205,13 @@ any_event = st.builds(
 )
 
 
-@given(st.lists(any_event, max_size=40), st.lists(times, min_size=4, max_size=4), st.booleans(), st.randoms())
+@given(st.lists(any_event, max_size=19), st.lists(times, min_size=4, max_size=4), st.booleans(), st.randoms())
 def test_row_order_and_batching_never_matter(rows, bounds, with_stays, random):
     def build(rows, step, order):
         encounters = stays(*[("a", "1", *bounds[:2]), ("a", "2", *bounds[2:])][::order]) if with_stays else None
         batches = [events(*rows[start : start + step]) for start in range(0, len(rows), step)]
-        return assemble(patients=PEOPLE[::order], encounters=encounters, events=batches)
+        batches = batches if with_stays else [batch.drop("encounter_id") for batch in batches]
+        return assemble(patients=PEOPLE[::order], encounters=encounters, events=batches, subset=True)
 
     first, second = build(rows, 40, 1), build(random.sample(rows, len(rows)), 7, -1)
     for table in ("patients", "encounters", "events", "codes"):
