@@ -7,18 +7,21 @@
 Names of tables and columns match in any case, with or without spaces and underscores.
 """
 
-from ehrflow_core.tables.columns import Column, Identifier, Integer, Measurement, Note, Number, Result, Text
+from ehrflow_core.tables.columns import AnyText, Column, Identifier, Integer, Measurement, Note, Number, Result, Text
 from ehrflow_core.tables.conventions import DateOrder, DecimalMark, Reading
 from ehrflow_core.tables.dates import Time
+from ehrflow_core.tables.ledger import UNREAD_TABLES
 from ehrflow_core.tables.locations import Tables, open_file, open_tables, read_file
-from ehrflow_core.tables.parts import column_name
+from ehrflow_core.tables.parts import column_name, matching
 from ehrflow_core.tables.secrets import redact
 from ehrflow_core.tables.stored import Stored
 from ehrflow_core.tables.table import Table
 from ehrflow_core.tables.tallies import Action, Tallies
 
 __all__ = [
+    "UNREAD_TABLES",
     "Action",
+    "AnyText",
     "Column",
     "DateOrder",
     "DecimalMark",
@@ -36,6 +39,7 @@ __all__ = [
     "Text",
     "Time",
     "column_name",
+    "matching",
     "open_file",
     "open_tables",
     "read_file",

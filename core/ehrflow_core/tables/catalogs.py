@@ -43,7 +43,7 @@ def part_of(file: Stored) -> Part:
     return Sheet(file) if EXCEL.search(file.name) else Delimited(file)
 
 
-def _stem(name: str) -> str | None:
+def stem_of(name: str) -> str | None:
     """None for a file that is no table."""
     endings = (pattern.search(name) for pattern in (_PARQUET, EXCEL, _DELIMITED))
     return next((name[: ending.start()] for ending in endings if ending), None)
@@ -72,7 +72,7 @@ def _visible(files: dict[PurePosixPath, Stored]) -> dict[PurePosixPath, Stored]:
 
 
 def tables_among(files: dict[PurePosixPath, Stored]) -> dict[PurePosixPath, Stored]:
-    return {path: file for path, file in files.items() if _stem(path.name)}
+    return {path: file for path, file in files.items() if stem_of(path.name)}
 
 
 @frozen
@@ -82,17 +82,17 @@ class Files:
     files: dict[PurePosixPath, Stored]
 
     def names(self) -> list[str]:
-        return [_stem(path.name) or "" for path in tables_among(self.files)]
+        return [stem_of(path.name) or "" for path in tables_among(self.files)]
 
     def contents(self) -> dict[str, str]:
         return {file.label: str(path) for path, file in self.files.items() if not _PAPERWORK.match(path.name)}
 
     def parts(self, name: str) -> Sequence[Part]:
-        name = plain(_stem(name) or name)
+        name = plain(stem_of(name) or name)
         places: dict[PurePosixPath, list[PurePosixPath]] = {}
         for path in tables_among(self.files):
-            folders = [folder for folder in path.parents if plain(_stem(folder.name) or folder.name) == name]
-            if plain(_stem(path.name) or "") == name:
+            folders = [folder for folder in path.parents if plain(stem_of(folder.name) or folder.name) == name]
+            if plain(stem_of(path.name) or "") == name:
                 places[path] = [path]
             elif folders:
                 places.setdefault(folders[-1], []).append(path)

@@ -64,13 +64,17 @@ class Text(Column):
         return text
 
 
+def any_text(cells: pl.Series) -> pl.Series:
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object, pl.Duration):
+        return pl.repeat(None, len(cells), dtype=pl.String, eager=True)
+    return trimmed(_whole_numbers_as_text(cells) if cells.dtype.is_float() else cells, MISSING)
+
+
 class AnyText(Column):
     """A column that nobody may ever use, so nothing in it is refused."""
 
     def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
-        if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object, pl.Duration):
-            return pl.repeat(None, len(cells), dtype=pl.String, eager=True)
-        return trimmed(_whole_numbers_as_text(cells) if cells.dtype.is_float() else cells, MISSING)
+        return any_text(cells)
 
 
 class Note(Column):

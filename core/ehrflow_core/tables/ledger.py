@@ -17,6 +17,9 @@ class Ledger(Tallies):
         self._contents = dict(contents)
         self._columns: dict[str, tuple[str, set[str]]] = {}
 
+    def never_found(self) -> list[str]:
+        return list(self._contents.values())
+
     def found(self, label: str) -> None:
         self._contents.pop(label, None)
 

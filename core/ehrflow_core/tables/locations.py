@@ -1,10 +1,10 @@
 """Opening whatever `--data` names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 import polars as pl
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ehrflow_core import Context, DataError, Location, OptionError
 from ehrflow_core.tables.catalogs import (
@@ -16,13 +16,14 @@ from ehrflow_core.tables.catalogs import (
     files_in_folder,
     files_in_zip,
     part_of,
+    stem_of,
     tables_among,
 )
 from ehrflow_core.tables.columns import Column
 from ehrflow_core.tables.conventions import DateOrder, DecimalMark, Settings
 from ehrflow_core.tables.databases import POSTGRES_URL, DuckDb, Postgres, Sqlite, list_tables
 from ehrflow_core.tables.ledger import Ledger
-from ehrflow_core.tables.parts import plain
+from ehrflow_core.tables.parts import matching, plain
 from ehrflow_core.tables.secrets import redact
 from ehrflow_core.tables.stored import Stored
 from ehrflow_core.tables.table import Table
@@ -48,6 +49,10 @@ class Tables:
         """Whether the simulator's marker, SYNTHETIC.txt, is among the files."""
         return "synthetic" in map(plain, self.catalog.names())
 
+    def unread(self) -> list[str]:
+        """The files, sheets or tables that nothing has asked for yet."""
+        return self.tallies.never_found()
+
     def exists(self, *names: str) -> bool:
         """Whether there is a table with any of these names. Unlike `find`, this does not count it as read."""
         return any(map(self.catalog.parts, names))
@@ -60,6 +65,16 @@ class Tables:
                     self.tallies.found(part.label)
                 return Table(names[0], parts, self.settings, self.context, self.tallies, advice)
         return None
+
+    def gather(self, patterns: Iterable[str], advice: str = "") -> Table:
+        """One table made of all those that these names or patterns match; see `matching`."""
+        names = sorted(set(self.catalog.names()))
+        found = []
+        for pattern in patterns:
+            stem = stem_of(pattern) or pattern
+            several = [] if self.exists(pattern) and "*" not in pattern else matching(stem, names)
+            found += [self.require(name, advice=advice) for name in several or [pattern]]
+        return evolve(found[0], parts=list({part.label: part for table in found for part in table.parts}.values()))
 
     def require(self, *names: str, advice: str = "") -> Table:
         if (table := self.find(*names, advice=advice)) is None:

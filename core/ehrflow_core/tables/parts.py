@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 from typing import Protocol, TypeAlias
 
 import polars as pl
@@ -35,6 +35,13 @@ def plain(name: str) -> str:
 def column_name(name: str) -> str:
     """How `Records` names a source's own column: "Insurance Type" is `insurance_type`."""
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_")
+
+
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """The names that equal a pattern as `plain` sees them. In it, * stands for any text and # for a number."""
+    pieces = ({"*": ".*", "#": r"\d+"}.get(piece, plain(piece)) for piece in re.split(r"([*#])", pattern))
+    shape = re.compile("".join(pieces))
+    return [name for name in names if shape.fullmatch(plain(name))]
 
 
 def header_score(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, int]:

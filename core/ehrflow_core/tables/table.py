@@ -1,23 +1,26 @@
 """A table, read as typed batches of the wanted columns."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 import polars as pl
 from attrs import evolve, frozen
 
 from ehrflow_core import Context, DataError
 from ehrflow_core.tables.ahead import ahead
-from ehrflow_core.tables.columns import AnyText, Column
+from ehrflow_core.tables.columns import AnyText, Column, any_text
 from ehrflow_core.tables.conventions import BadCell, Reading, Settings
+from ehrflow_core.tables.databases import DatabaseTable
 from ehrflow_core.tables.delimited import Delimited
 from ehrflow_core.tables.ledger import Ledger
 from ehrflow_core.tables.parts import Part, column_name, plain
-from ehrflow_core.tables.typed import Sheet
+from ehrflow_core.tables.typed import Frame, Parquet, Sheet
 
 _BATCH_ROWS, _LARGE_BATCH_ROWS = 500_000, 10_000
 _MOST_PARSERS = 4  # More would outrun the one thread that uses the batches.
+_TESTED = "\0tested "
 _WRITTEN = "\0written"  # a column that marks the lines that are not blank
 
 
@@ -31,6 +34,7 @@ class Table:
     context: Context
     tallies: Ledger
     advice: str = ""  # added to the message about a missing column
+    condition: pl.Expr | None = None
 
     @property
     def label(self) -> str:
@@ -41,6 +45,29 @@ class Table:
         wanted = {plain(name) for name in names}
         return any(plain(name) in wanted for name in self.parts[0].header(wanted))
 
+    def holds_numbers(self, *names: str) -> bool:
+        """Whether a column is stored as numbers, which have no leading zeros. A sheet has no type for a column."""
+        for part in self.parts:
+            if isinstance(part, DatabaseTable):
+                types = [declared for name, declared in part.columns if plain(name) in map(plain, names)]
+                if any(re.search(r"(?i)int|real|floa|doub|num|dec", declared) for declared in types):
+                    return True
+            elif isinstance(part, Parquet | Frame):
+                positions = [at for at, name in enumerate(part.header(())) if plain(name) in map(plain, names)]
+                with closing(part.batches((), positions, 1_000)) as batches:
+                    first = next(batches, None) if positions else None
+                if first is not None and any(dtype.is_numeric() for dtype in first[1].dtypes):
+                    return True
+        return False
+
+    def where(self, condition: pl.Expr) -> "Table":
+        """Only the rows that meet a condition on columns of text. The cells of the others are never parsed."""
+        return evolve(self, condition=condition)
+
+    def uncounted(self) -> "Table":
+        """With tallies of its own, for a pass that only looks."""
+        return evolve(self, tallies=Ledger())
+
     def named(self, name: str) -> "Table":
         """Under this name in progress bars and tallies."""
         return evolve(self, name=name)
@@ -49,6 +76,12 @@ class Table:
         """Read quotes as ordinary characters if the file is tab-separated, as Athena's vocabularies are."""
         parts = [evolve(part, bare_quotes=True) if isinstance(part, Delimited) else part for part in self.parts]
         return evolve(self, parts=parts)
+
+    def foresee(self, columns: Mapping[str, Column]) -> None:
+        """Account now for columns that will be read later, or never. A fault shows only when they are read."""
+        with suppress(DataError):
+            for part in self.parts:
+                self._locate(columns, part)
 
     def header(self, columns: Mapping[str, Column]) -> list[str]:
         """The names of all its columns. Those of `columns` tell the header row from a title."""
@@ -82,7 +115,7 @@ class Table:
         def cells_of(kind: type) -> Iterator[pl.Series]:
             for _, _, raw in self._raw(columns, as_text=True):
                 yield from (
-                    cells for cells in raw if isinstance(columns[cells.name], kind) and cells.dtype == pl.String
+                    cells for cells in raw if isinstance(columns.get(cells.name), kind) and cells.dtype == pl.String
                 )
 
         reading = Reading(self.name, self.settings, self.tallies, cells_of)
@@ -106,15 +139,13 @@ class Table:
     def _raw(
         self, columns: Mapping[str, Column], *, as_text: bool, mark_written: bool = False
     ) -> Generator[tuple[Part, int, pl.DataFrame], None, None]:
+        tested = [] if self.condition is None else self.condition.meta.root_names()
+        columns = {**columns, **{_TESTED + name: AnyText(name) for name in tested}}
         wanted = _names(columns)
         rows = _LARGE_BATCH_ROWS if any(column.large for column in columns.values()) else _BATCH_ROWS
         for part in self.parts:
-            header = part.header(wanted)
-            found = {key: self._position(column, header, part, wanted) for key, column in columns.items()}
+            header, found = self._locate(columns, part)
             positions = sorted({position for position in found.values() if position is not None})
-            self.tallies.asked(part.label, self.name, header, positions)
-            if isinstance(part, Sheet):
-                self.tallies.unread(self.name, "sheets", part.other_sheets(wanted))
             if mark_written:
                 positions = list(range(len(header)))
             if isinstance(part, Delimited):
@@ -126,7 +157,19 @@ class Table:
                     raw = {key: cells.to_series(positions.index(at)) for key, at in found.items() if at is not None}
                     if mark_written:
                         raw[_WRITTEN] = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-                    yield part, first_row, pl.DataFrame(raw)
+                    batch = pl.DataFrame(raw)
+                    if self.condition is not None:  # Emptied, not removed, so that the rows keep their numbers.
+                        met = pl.DataFrame({name: any_text(raw[_TESTED + name]) for name in tested})
+                        batch = batch.select(pl.when(met.select(self.condition).to_series()).then(pl.all()))
+                    yield part, first_row, batch
+
+    def _locate(self, columns: Mapping[str, Column], part: Part) -> tuple[list[str], dict[str, int | None]]:
+        header = part.header(wanted := _names(columns))
+        found = {key: self._position(column, header, part, wanted) for key, column in columns.items()}
+        self.tallies.asked(part.label, self.name, header, [at for at in found.values() if at is not None])
+        if isinstance(part, Sheet):
+            self.tallies.unread(self.name, "sheets", part.other_sheets(wanted))
+        return header, found
 
     def _position(self, column: Column, header: list[str], part: Part, known: set[str]) -> int | None:
         for name in column.names:

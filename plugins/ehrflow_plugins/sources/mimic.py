@@ -9,10 +9,10 @@ from pathlib import Path
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import ICD9, Context, Location, Records, Tally, end_of_day, hookimpl, option
+from ehrflow_core import Context, Location, Records, Tally, end_of_day, hookimpl, option
 from ehrflow_core.assemble import assemble
 from ehrflow_core.tables import Integer, Measurement, Note, Table, Tables, Text, Time, open_tables
-from ehrflow_plugins.sources.lost_zeros import check_zeros
+from ehrflow_plugins.sources.lost_zeros import with_zeros_checked
 
 _IDS = {"patient_id": Integer("subject_id"), "encounter_id": Integer("hadm_id")}
 _LAB_SYSTEM = "ITEMID"
@@ -35,6 +35,7 @@ class Mimic:
     schema: str | None = option(None, "The database schema to read; or several, separated by commas.")
     notes: Path | None = option(None, "The folder of MIMIC-IV-Note, if it is not inside --data.")
     lab_delay: float = option(2.0, "Hours until a lab's result is known, in MIMIC-III, which omits it.", minimum=0)
+    subset: bool = option(False, "The patients table lists only some patients, and the others' rows are left out.")
 
     def load(self, location: Location, context: Context) -> Records:
         tables = open_tables(location, context, source="mimic", schema=self.schema)
@@ -43,7 +44,7 @@ class Mimic:
         )
         iv = patients.has("anchor_age", "anchor_year")
         stays = _admissions(admissions)
-        events = [_diagnoses(diagnoses, iv)]
+        events = [_bills(diagnoses, iv, "diagnosis")]
         if table := tables.find("procedures_icd"):
             events.append(_procedures(table, iv, stays))
         if table := tables.find("prescriptions"):
@@ -60,6 +61,7 @@ class Mimic:
             shared_calendar=False,
             synthetic=tables.synthetic,
             midnight_is_date=False,
+            subset=self.subset,
             tally=tables.tallies,
             context=context,
         )
@@ -113,17 +115,16 @@ def _icd_batches(table: Table, iv: bool, kind: str, **others: Integer | Time | T
         yield batch.with_columns(**constants)
 
 
-def _diagnoses(table: Table, iv: bool) -> Iterator[pl.DataFrame]:
-    older = pl.Series("code", [], pl.String)
-    for batch in _icd_batches(table, iv, "diagnosis", **_IDS):
-        older = pl.concat([older, batch["code"].filter(batch["system"].is_in(["9", ICD9]))]).unique()
-        yield batch
-    check_zeros(older, table, "Use the file as PhysioNet ships it, or load the column as text.")
+def _bills(table: Table, iv: bool, kind: str, **others: Time) -> Iterator[pl.DataFrame]:
+    batches = _icd_batches(table, iv, kind, **_IDS, **others)
+    numeric = table.holds_numbers("icd_code" if iv else "icd9_code")
+    remedy = "Use the file as PhysioNet ships it, or load the column as text."
+    return with_zeros_checked(batches, kind, table.label, remedy, numeric=numeric)
 
 
 def _procedures(table: Table, iv: bool, stays: pl.DataFrame) -> Iterator[pl.DataFrame]:
     discharges = stays.group_by("encounter_id").agg(pl.col("end").max())
-    for batch in _icd_batches(table, iv, "procedure", **_IDS, time=Time("chartdate", optional=True)):
+    for batch in _bills(table, iv, "procedure", time=Time("chartdate", optional=True)):
         # On the day of discharge it is known at discharge, like the rest of the bill.
         in_stay = (pl.col("time") <= pl.col("end")).fill_null(False)
         batch = batch.join(discharges, on="encounter_id", how="left")

@@ -1,3 +1,5 @@
+import sqlite3
+from contextlib import closing
 from datetime import datetime
 
 import polars as pl
@@ -131,3 +133,16 @@ def test_admissions_are_inpatient_and_keep_their_columns(tmp_path):
     records = Mimic().load(save(tmp_path, {**THIRD, "ADMISSIONS": admissions}), Context())
     assert records.encounters["inpatient"].to_list() == [True]
     assert records.encounter_columns.to_dicts() == [{"insurance": "Medicare"}]
+
+
+@pytest.mark.parametrize(("declared", "codes"), [("INTEGER", [331, 3893]), ("TEXT", ["66", "3893"])])
+def test_procedures_that_became_numbers_are_refused(tmp_path, declared, codes):
+    with closing(sqlite3.connect(tmp_path / "mimic.db")) as database, database:
+        for name in ("PATIENTS", "ADMISSIONS", "DIAGNOSES_ICD"):
+            header, *rows = (line.split(",") for line in THIRD[name].splitlines())
+            database.execute(f"CREATE TABLE {name} ({', '.join(header)})")
+            database.executemany(f"INSERT INTO {name} VALUES ({', '.join('?' * len(header))})", rows)
+        database.execute(f"CREATE TABLE PROCEDURES_ICD (SUBJECT_ID, HADM_ID, ICD9_CODE {declared})")
+        database.executemany("INSERT INTO PROCEDURES_ICD VALUES (1, 20, ?)", zip(codes))
+    with pytest.raises(DataError, match=f"'{codes[0]}' have lost their leading zeros.*wrong procedure"):
+        Mimic().load(str(tmp_path / "mimic.db"), Context())

@@ -7,58 +7,64 @@ from pathlib import Path
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import ICD9, Context, DataError, Location, Records, hookimpl, option
-from ehrflow_core.assemble import TABLE_OF_KIND, assemble, standard_system
-from ehrflow_core.tables import Column, DateOrder, DecimalMark, Table, open_tables
-from ehrflow_plugins.sources.lost_zeros import check_zeros
-from ehrflow_plugins.sources.warehouse.layout import ADVICE, Layout, read_mapping
-from ehrflow_plugins.sources.warehouse.systems import infer_systems
-from ehrflow_plugins.sources.warehouse.words import abnormal, inpatient, telling_answer
+from ehrflow_core import Context, DataError, Location, Records, hookimpl, option
+from ehrflow_core.assemble import OUTSIDE_ENCOUNTERS, TABLE_OF_KIND, UNKNOWN_ENCOUNTER, assemble, is_large_share
+from ehrflow_core.tables import DateOrder, DecimalMark, Tallies, open_tables
+from ehrflow_plugins.sources.warehouse.events import Events, dated
+from ehrflow_plugins.sources.warehouse.extract import Extract, Rows
+from ehrflow_plugins.sources.warehouse.layout import ADVICE
+from ehrflow_plugins.sources.warehouse.mapping import read_mapping
+from ehrflow_plugins.sources.warehouse.words import inpatient
+
+_FEW_DIAGNOSES = 0.05
 
 
 @frozen(kw_only=True)
 class Warehouse:
     """Plain tables of patients, encounters, diagnoses and more, as a hospital's data warehouse exports them."""
 
-    mapping: Path | None = option(None, "A TOML file with your own names for the tables and columns.")
+    mapping: Path | None = option(None, "A TOML file that says where your tables and columns are; see `ehrflow init`.")
     schema: str | None = option(None, "The database schema to read; or several, separated by commas.")
     dates: DateOrder = option("auto", "How to read dates such as 01/02/2024.")
     decimal: DecimalMark = option("auto", "The decimal mark of lab values such as 1,234.")
     system: str | None = option(None, "The code system of diagnoses that name none: ICD9CM, ICD10CM, SNOMED, ...")
     trust_codes: bool = option(False, "Read ICD-9 codes that seem to have lost zeros, padding 38.9 to 038.9.")
+    subset: bool = option(False, "The tables of patients and encounters list only some, on purpose.")
+    coding_days: int = option(
+        0,
+        "A diagnosis that names no encounter joins one that ended at most so many days before.",
+        minimum=0,
+        maximum=366,
+    )
 
     def load(self, location: Location, context: Context) -> Records:
-        renames = read_mapping(self.mapping)
+        mapping = read_mapping(self.mapping)
         tables = open_tables(
             location, context, source="warehouse", schema=self.schema, dates=self.dates, decimal=self.decimal
         )
-        layout = Layout(tables, renames)
-        found = {
-            name: table
-            for name in ("patients", "encounters", *TABLE_OF_KIND.values(), "notes")
-            if (table := layout.table(name))
-        }
-        if found.keys().isdisjoint(TABLE_OF_KIND.values()):
+        extract = Extract(tables, mapping)
+        if not any(extract.rows[name] for name in TABLE_OF_KIND.values()):
             tables.require("diagnoses", advice=ADVICE)
-        patients = found["patients"].read(layout.columns("patients"), others=True)
-        periods = patients.select("patient_id", "start", "end").unique()
-        encounters = _encounters(found["encounters"], layout) if "encounters" in found else None
+            raise DataError("The mapping leaves no table of events. Map at least one, such as [diagnoses].")
+        for rows in (notes := extract.rows["notes"]):
+            rows.foresee()
+        patients, events = extract.whole("patients"), Events(extract, self.system, self.trust_codes)
+        assert patients is not None
+        birth = pl.coalesce("birth_date", pl.datetime(pl.col("birth_year").clip(1, 9999), 7, 1))
         records = assemble(
-            patients=patients,
-            encounters=None if encounters is None or encounters.is_empty() else encounters,
-            events=self._events(found, layout),
-            notes=partial(found["notes"].batches, layout.columns("notes")) if "notes" in found else None,
-            periods=periods if periods["start"].count() or periods["end"].count() else None,
+            patients=patients.with_columns(birth=birth, death="death_date"),
+            encounters=_encounters(extract.whole("encounters"), tables.tallies),
+            periods=_periods(patients, extract.rows["periods"]),
+            events=events,
+            names=events.names,
+            notes=partial(_notes, notes) if notes else None,
             synthetic=tables.synthetic,
+            subset=self.subset,
+            coding_days=self.coding_days,
             tally=tables.tallies,
             context=context,
         )
-        if records.events.is_empty() and (lost := [row for row in records.tally if row.action == "left out"]):
-            worst = max(lost, key=lambda row: row.rows)
-            raise DataError(
-                f"No record in {tables.label} is usable: {worst.rows:,} rows of {worst.table} were left out "
-                f"({worst.reason}). Check that column, and that identifiers are spelt alike in every table."
-            )
+        self._check_links(records, tables.label, context)
         return records
 
     def simulate(self, folder: Path, context: Context) -> None:
@@ -66,58 +72,53 @@ class Warehouse:
 
         write_hospital(folder, layout="warehouse", patients=DEMO_PATIENTS, context=context)
 
-    def _events(self, found: dict[str, Table], layout: Layout) -> Iterator[pl.DataFrame]:
-        for kind, name in TABLE_OF_KIND.items():
-            if name in found:
-                read = {"diagnosis": self._diagnoses, "lab": _measured, "observation": _measured}.get(
-                    kind, Table.batches
-                )
-                for batch in read(found[name], layout.columns(name)):
-                    yield batch.with_columns(kind=pl.lit(kind))
-
-    def _diagnoses(self, table: Table, columns: dict[str, Column]) -> Iterator[pl.DataFrame]:
-        inferred = None
-        spellings = pl.DataFrame(schema={"system": pl.String, "code": pl.String})
-        for batch in _with_standard_systems(table, columns):
-            if (batch["system"].is_null() & batch["code"].is_not_null()).any():
-                if inferred is None:
-                    inferred = infer_systems(_codes_without_system(table, columns), self.system, table)
-                systems = pl.col("code").replace_strict(inferred["code"], inferred["system"], default=None)
-                batch = batch.with_columns(pl.col("system").fill_null(systems))
-            spellings = pl.concat([spellings, batch.select("system", "code")]).unique()
-            yield batch
-        if not self.trust_codes:
-            remedy = "Export the column again as text, or give --warehouse.trust-codes to read the codes as they are."
-            check_zeros(spellings.filter(system=ICD9)["code"], table, remedy)
-
-
-def _codes_without_system(table: Table, columns: dict[str, Column]) -> pl.DataFrame:
-    counts = [
-        batch.filter(pl.col("system").is_null())["code"].drop_nulls().value_counts(name="rows")
-        for batch in _with_standard_systems(table, columns)
-    ]
-    return pl.concat(counts).group_by("code").agg(pl.col("rows").sum())
+    def _check_links(self, records: Records, label: str, context: Context) -> None:
+        if records.events.is_empty() and (lost := [row for row in records.tally if row.action == "left out"]):
+            worst = max(lost, key=lambda row: row.rows)
+            raise DataError(
+                f"No record in {label} is usable: {worst.rows:,} rows of {worst.table} were left out "
+                f"({worst.reason}). Check that column, and that identifiers are spelt alike in every table."
+            )
+        counts = {row.reason: row.rows for row in records.tally if row.table == "diagnoses"}
+        unknown, outside = counts.get(UNKNOWN_ENCOUNTER, 0), counts.get(OUTSIDE_ENCOUNTERS, 0)
+        if not unknown and not outside:
+            return
+        total = int((records.codes["kind"] == "diagnosis").gather(records.events["code"]).sum())
+        if is_large_share(unknown, total) and not self.subset:
+            raise DataError(
+                f"{unknown:,} of the {total:,} diagnoses name an encounter that the table of encounters lacks, so "
+                "they could be seen before their stay ends. Spell the identifiers alike in both, and list every "
+                "encounter; or give --warehouse.subset, if it lists only some on purpose."
+            )
+        if is_large_share(outside, total, _FEW_DIAGNOSES):
+            context.progress.notice(
+                f"{outside:,} of the {total:,} diagnoses are dated outside every encounter, so they label no stay. If "
+                "they were coded after discharge, give --warehouse.coding-days 7, or as many as that takes.",
+                about="data",
+            )
 
 
-def _with_standard_systems(table: Table, columns: dict[str, Column]) -> Iterator[pl.DataFrame]:
-    for batch in table.batches(columns):
-        written = batch["system"].unique().drop_nulls()
-        standard = written.to_frame().select(standard_system(pl.col("system"))).to_series()
-        yield batch.with_columns(pl.col("system").replace(written, standard))
+def _encounters(rows: pl.DataFrame | None, tallies: Tallies) -> pl.DataFrame | None:
+    if rows is None or rows.is_empty():
+        return None
+    if not rows["type"].count():
+        return rows
+    others = pl.col("others").struct.with_fields("type") if "others" in rows.columns else pl.struct("type")
+    return rows.with_columns(others=others, inpatient=inpatient(rows["type"], tallies))
 
 
-def _measured(table: Table, columns: dict[str, Column]) -> Iterator[pl.DataFrame]:
-    for batch in table.batches(columns):
-        batch = batch.unnest("result").with_columns(abnormal=abnormal(batch["flag"], table.name, table.tallies))
-        yield batch.with_columns(answer=telling_answer(pl.col("answer"))) if table.name == "labs" else batch
+def _periods(patients: pl.DataFrame, sections: list[Rows]) -> pl.DataFrame | None:
+    found = [rows.read() for rows in sections]
+    if patients["observed_from"].count() or patients["observed_until"].count():
+        stated = patients.select("patient_id", start="observed_from", end="observed_until").unique()
+        # A row without either says nothing, where another says when that patient was observed.
+        silent = pl.col("start").is_null() & pl.col("end").is_null()
+        found.append(stated.remove(silent & (pl.col("patient_id").is_duplicated() | bool(found))))
+    return pl.concat(found) if any(map(len, found)) else None
 
 
-def _encounters(table: Table, layout: Layout) -> pl.DataFrame:
-    rows = table.read(layout.columns("encounters"), others=True)
-    if rows["type"].count():
-        others = pl.col("others").struct.with_fields("type") if "others" in rows.columns else pl.struct("type")
-        rows = rows.with_columns(others=others, inpatient=inpatient(rows["type"], table.tallies))
-    return rows
+def _notes(sections: list[Rows]) -> Iterator[pl.DataFrame]:
+    return (dated(batch, rows) for rows in sections for batch in rows.batches())
 
 
 @hookimpl

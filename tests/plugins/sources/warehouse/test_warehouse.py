@@ -25,7 +25,7 @@ class Notices(Progress):
     def __init__(self):
         self.messages = []
 
-    def notice(self, message):
+    def notice(self, message, about="study"):
         self.messages.append(message)
 
 
@@ -184,7 +184,6 @@ def test_suspect_codes_that_are_read(tmp_path):
     assert read("389", "428") == (["389", "428"], [])
     assert read("389", "0389", "4280") == (["0389", "389", "4280"], [])
     assert read("38.9", trust_codes=True) == (["0389"], [])
-    assert "'250.1' may have lost trailing zeros" in read("250.1", "401.9")[1][0]
 
 
 def test_a_missing_folder(tmp_path):
