@@ -7,7 +7,7 @@ from ehrflow_core import TIME, Ints
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
-LONGEST_LEAD = 30 * DAY  # Tests before a planned stay are often filed under it.
+LONGEST_LEAD = 366 * DAY  # Tests in the months before a planned stay are often filed under it.
 NO_TIME = np.iinfo(np.int64).min
 
 

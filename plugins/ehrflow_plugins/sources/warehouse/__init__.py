@@ -1,6 +1,7 @@
 """The `warehouse` source: a hospital's own extract, as plain tables."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +31,9 @@ class Warehouse:
     system: str | None = option(None, "The code system of diagnoses that name none: ICD9CM, ICD10CM, SNOMED, ...")
     trust_codes: bool = option(False, "Read ICD-9 codes that seem to have lost zeros, padding 38.9 to 038.9.")
     subset: bool = option(False, "The tables of patients and encounters list only some, on purpose.")
+    lab_delay: float = option(
+        0.0, "Hours until a lab is known, where it is dated by its draw.", minimum=0, maximum=8760
+    )
     coding_days: int = option(
         0,
         "A diagnosis that names no encounter joins one that ended at most so many days before.",
@@ -48,7 +52,10 @@ class Warehouse:
             raise DataError("The mapping leaves no table of events. Map at least one, such as [diagnoses].")
         for rows in (notes := extract.rows["notes"]):
             rows.foresee()
-        patients, events = extract.whole("patients"), Events(extract, self.system, self.trust_codes)
+        patients, events = (
+            extract.whole("patients"),
+            Events(extract, self.system, self.trust_codes, timedelta(hours=self.lab_delay)),
+        )
         assert patients is not None
         birth = pl.coalesce("birth_date", pl.datetime(pl.col("birth_year").clip(1, 9999), 7, 1))
         records = assemble(

@@ -1,6 +1,7 @@
 """The events of an extract, as `assemble` takes them."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 import polars as pl
 from attrs import Factory, frozen
@@ -20,6 +21,7 @@ class Events:
     extract: Extract
     system: str | None
     trust_codes: bool
+    lab_delay: timedelta
     names: list[pl.DataFrame] = Factory(list)  # filled as the batches are read
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
@@ -27,6 +29,8 @@ class Events:
             for rows in self.extract.rows[table]:
                 for batch in self._of(kind, rows):
                     batch = dated(batch, rows).with_columns(kind=pl.lit(kind))
+                    if kind == "lab" and self.lab_delay:
+                        batch = _delayed(batch, self.lab_delay)
                     if batch["name"].count():
                         self.names.append(batch.select("kind", "system", "code", "name").unique())
                     yield batch
@@ -59,11 +63,17 @@ def dated(batch: pl.DataFrame, rows: Rows) -> pl.DataFrame:
     if "known_at" in rows.section.entries:
         rows.table.tallies.count(batch, known_at.is_null(), rows.section.name, "kept", "no known_at: known at its date")
     # It only ever delays: a bare date, in either column, may be any time that day.
-    times = pl.col("date"), known_at
-    reached = (pl.when(time.dt.time() == pl.time(0)).then(end_of_day(time)).otherwise(time) for time in times)
-    return batch.with_columns(known_at=pl.when(known_at.is_not_null()).then(pl.max_horizontal(reached))).rename(
-        {"date": "time"}
-    )
+    latest = pl.max_horizontal(_reached(pl.col("date")), _reached(known_at))
+    return batch.with_columns(known_at=pl.when(known_at.is_not_null()).then(latest)).rename({"date": "time"})
+
+
+def _reached(time: pl.Expr) -> pl.Expr:
+    return pl.when(time.dt.time() == pl.time(0)).then(end_of_day(time)).otherwise(time)
+
+
+def _delayed(labs: pl.DataFrame, delay: timedelta) -> pl.DataFrame:
+    later = _reached(pl.col("time")) + delay
+    return labs.with_columns(known_at=pl.coalesce("known_at", later) if "known_at" in labs.columns else later)
 
 
 def _with_standard_systems(rows: Rows) -> Iterator[pl.DataFrame]:

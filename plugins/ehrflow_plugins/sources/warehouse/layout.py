@@ -2,12 +2,13 @@
 
 from ehrflow_core.tables import Column, Identifier, Integer, Note, Result, Text, Time
 
+_LATER_DATES = [f"{step}_{when}" for step in ("result", "signed", "paid") for when in ("time", "date", "at")]
 _PATIENT = {"patient_id": Identifier("patient_id")}
 _RECORD = {
     **_PATIENT,
     "encounter_id": Identifier("encounter_id", optional=True),
     "date": Time("date"),
-    "known_at": Time("known_at", optional=True),
+    "known_at": Time("known_at", *_LATER_DATES, optional=True),
 }
 # A column with no names is read only if a mapping names it.
 _EVENT = {**_RECORD, "code": Text("code"), "system": Text("system", optional=True), "name": Text(optional=True)}

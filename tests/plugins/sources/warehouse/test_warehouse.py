@@ -240,3 +240,9 @@ def test_flags_match_whole_words(tmp_path):
     rows = "".join(f"01,2020-01-13,{flag},{flag}\n" for flag in normal + flagged)
     events = load(save(tmp_path, labs=f"patient_id,date,code,flag\n{rows}")).readable()
     assert set(events.filter("abnormal")["code"]) == set(flagged)
+
+
+def test_a_lab_waits_for_its_result(tmp_path):
+    labs = "patient_id,date,code,Result Time\n01,2020-01-13 08:00,K,2020-01-15 09:00\n02,2020-01-13 08:00,K,\n"
+    events = load(save(tmp_path, labs=labs), lab_delay=3).readable().filter(kind="lab")
+    assert events["known_at"].to_list() == [datetime(2020, 1, 15, 9), datetime(2020, 1, 13, 11)]
