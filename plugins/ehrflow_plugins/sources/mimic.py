@@ -32,10 +32,12 @@ _ADVICE = "--source mimic reads MIMIC-III or MIMIC-IV as PhysioNet ships them; f
 class Mimic:
     """MIMIC-III or MIMIC-IV: diagnoses, procedures, prescriptions, labs, notes and demographics."""
 
-    schema: str | None = option(None, "The database schema to read; or several, separated by commas.")
-    notes: Path | None = option(None, "The folder of MIMIC-IV-Note, if it is not inside --data.")
+    schema: str | None = option(None, "The database schema to read; or several, separated by commas.", per_run=True)
+    notes: Path | None = option(None, "The folder of MIMIC-IV-Note, if it is not inside --data.", per_run=True)
     lab_delay: float = option(2.0, "Hours until a lab's result is known, in MIMIC-III, which omits it.", minimum=0)
-    subset: bool = option(False, "The patients table lists only some patients, and the others' rows are left out.")
+    subset: bool = option(
+        False, "The patients table lists only some patients, and the others' rows are left out.", per_run=True
+    )
 
     def load(self, location: Location, context: Context) -> Records:
         tables = open_tables(location, context, source="mimic", schema=self.schema)

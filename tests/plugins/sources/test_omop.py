@@ -267,7 +267,7 @@ def test_sqlite_with_dates_as_seconds_since_1970(tmp_path):
         )
     records = Omop().load(str(path), CONTEXT)
     assert records.patients.select("patient_id", "birth").row(0) == ("6", datetime(1963, 12, 31))
-    days = [date(1970, 1, 1), date(1970, 1, 2), date(1970, 8, 21), date(1996, 8, 31)]
+    days = [date(1970, 1, 2), date(1970, 8, 21), date(1996, 8, 31)]  # With no visits around it, 0 is a placeholder.
     assert records.events["time"].dt.date().to_list() == days
 
 

@@ -25,12 +25,16 @@ class Warehouse:
     """Plain tables of patients, encounters, diagnoses and more, as a hospital's data warehouse exports them."""
 
     mapping: Path | None = option(None, "A TOML file that says where your tables and columns are; see `ehrflow init`.")
-    schema: str | None = option(None, "The database schema to read; or several, separated by commas.")
-    dates: DateOrder = option("auto", "How to read dates such as 01/02/2024.")
-    decimal: DecimalMark = option("auto", "The decimal mark of lab values such as 1,234.")
-    system: str | None = option(None, "The code system of diagnoses that name none: ICD9CM, ICD10CM, SNOMED, ...")
-    trust_codes: bool = option(False, "Read ICD-9 codes that seem to have lost zeros, padding 38.9 to 038.9.")
-    subset: bool = option(False, "The tables of patients and encounters list only some, on purpose.")
+    schema: str | None = option(None, "The database schema to read; or several, separated by commas.", per_run=True)
+    dates: DateOrder = option("auto", "How to read dates such as 01/02/2024.", per_run=True)
+    decimal: DecimalMark = option("auto", "The decimal mark of lab values such as 1,234.", per_run=True)
+    system: str | None = option(
+        None, "The code system of diagnoses that name none: ICD9CM, ICD10CM, SNOMED, ...", per_run=True
+    )
+    trust_codes: bool = option(
+        False, "Read ICD-9 codes that seem to have lost zeros, padding 38.9 to 038.9.", per_run=True
+    )
+    subset: bool = option(False, "The tables of patients and encounters list only some, on purpose.", per_run=True)
     lab_delay: float = option(
         0.0, "Hours until a lab is known, where it is dated by its draw.", minimum=0, maximum=8760
     )
