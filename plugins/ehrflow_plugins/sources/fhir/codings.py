@@ -32,13 +32,10 @@ _RANKS = {system: rank for rank, system in enumerate(_SYSTEMS)}
 _SAYS_NOTHING = re.compile(rf"nullflavor|data-absent-reason|{_OID}5\.1008$")
 
 
-def codes_of(concept: pl.Expr) -> pl.Expr:
-    """The list of a concept's codes."""
-    return concept.struct["coding"].list.eval(pl.element().struct["code"])
-
-
 def has_code(concept: pl.Expr, *codes: str) -> pl.Expr:
-    return concept.struct["coding"].list.eval(pl.element().struct["code"].is_in(codes)).list.any().fill_null(False)
+    """In any case, since a status in the wrong one would otherwise pass for none."""
+    among = pl.element().struct["code"].str.to_lowercase().is_in([code.lower() for code in codes])
+    return concept.struct["coding"].list.eval(among).list.any().fill_null(False)
 
 
 def wording(concept: pl.Expr) -> pl.Expr:

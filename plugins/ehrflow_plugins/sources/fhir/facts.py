@@ -43,7 +43,8 @@ def _start(name: str) -> pl.Expr:
 
 def with_status(*statuses: str) -> pl.Expr:
     """A reason to leave a resource out, or null."""
-    return pl.when(pl.col("status").is_in([IN_ERROR, *statuses])).then("status is " + pl.col("status"))
+    status = pl.col("status").str.to_lowercase()
+    return pl.when(status.is_in([IN_ERROR, *statuses])).then("status is " + status)
 
 
 def _if(condition: pl.Expr, reason: str) -> pl.Expr:

@@ -150,12 +150,12 @@ class Export:
 
     def _parse(self, text: str | bytes, place: Mapping[str, Any]) -> Any:
         try:
-            return json.loads(text)
+            return json.loads(text, parse_constant=int)  # NaN, which Python writes, is not JSON.
         except json.JSONDecodeError as error:
             place = {**place, "line": place["line"] or error.lineno}
             cause = f"{error.msg.removesuffix(' at')} at character {error.colno:,}"
         except (ValueError, RecursionError):
-            cause = "it is not UTF-8, or nests too deeply"
+            cause = "it holds NaN or Infinity, is not UTF-8, or nests too deeply"
         raise DataError(f"{self.where(place)} is not valid JSON ({cause}). Correct it, or export the file again.")
 
 

@@ -23,7 +23,7 @@ _RESULT: Elements = {
 ELEMENTS = {**_RESULT, "category": pl.List(CODED), "component": pl.List(pl.Struct(_RESULT))}
 _ABNORMAL = ["A", "AA", "H", "HH", "HU", "L", "LL", "LU", "H>", "L<", "<", ">", "POS", "DET", "RR"]
 
-_IS_LAB = pl.col("category").list.eval(has_code(pl.element(), "laboratory", "Laboratory", "lab", "LAB")).list.any()
+_IS_LAB = pl.col("category").list.eval(has_code(pl.element(), "laboratory", "lab")).list.any()
 KIND = (
     pl.when(_IS_LAB.fill_null(pl.col("valueQuantity").is_not_null()))
     .then(pl.lit("lab"))

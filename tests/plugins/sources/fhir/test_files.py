@@ -60,6 +60,7 @@ def test_every_form_gives_the_same_records(tmp_path, plain, monkeypatch, name):
         ('{"resourceType": "Condition", "id": "Ann Lee', "is not valid JSON"),
         ('{"resourceType": "Condition", "id": Ann Lee}', "is not valid JSON"),
         ('{"id": Ann Lee, "contained": [{"resourceType": "A"}], "resourceType": "Condition"}', "is not valid JSON"),
+        (json.dumps(condition(id=float("nan"))), "holds NaN"),
         ("Ann Lee", "is not valid JSON"),
         ("[" * 100_000, "is not valid JSON"),
         (f"{json.dumps(condition())},{json.dumps(condition())}", "is not valid JSON"),
@@ -69,7 +70,7 @@ def test_every_form_gives_the_same_records(tmp_path, plain, monkeypatch, name):
         ('{"resourceType": "Bundle", "entry": ["Ann Lee"]}', "not a bundle"),
         ('{"resourceType": "Condition", "id": "Ann L\xe9e"}', "not UTF-8"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_line_is_named_and_never_quoted(tmp_path, line, message):
     (tmp_path / "Condition.ndjson").write_bytes(

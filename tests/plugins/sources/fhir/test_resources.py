@@ -134,11 +134,11 @@ def test_times_go_on_the_clock_of_the_encounters(tmp_path):
 def test_what_did_not_happen_is_left_out_and_counted(tmp_path):
     drug = {"medicationCodeableConcept": {"text": "Aspirin"}}
     void = [
-        *(condition(verificationStatus=concept("v", one)) for one in ("refuted", "entered-in-error", "differential")),
+        *(condition(verificationStatus=concept("v", one)) for one in ("Refuted", "entered-in-error", "differential")),
         condition(modifierExtension=[{"url": "http://here.org/negated", "valueBoolean": True}]),
         resource("Procedure", status="not-done", code=concept(SNOMED, "1"), performedDateTime="2020"),
         observation(status="entered-in-error"),
-        observation(status="cancelled"),
+        observation(status="CANCELLED"),
         order(status="draft", **drug),
         order(doNotPerform=True, **drug),
         order(intent="proposal", **drug),
