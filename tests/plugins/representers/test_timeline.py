@@ -1,4 +1,5 @@
 import datetime as dt
+import re
 
 import numpy as np
 import polars as pl
@@ -82,14 +83,43 @@ def test_time_scales_and_use_of_care():
     assert not any(name.startswith("age:") for name in row)
 
 
-def test_lab_values_fall_into_bins_of_the_training_patients_and_show_trends():
-    events = [(patient, 1, "lab", "X", "urea", patient) for patient in range(101)]
-    fitted = EVERY_COLUMN.fit(at(records([*events, (100, 0, "lab", "X", "urea", 0)], patients=101), 5), Context())
-    series = [(0, 0, "lab", "X", "urea", 5), (0, 1, "lab", "X", "urea", 95), (1, 1, "lab", "X", "urea", 20)]
-    features = fitted.transform(at(records(series, patients=2), 5))
-    said = [{name.partition("(X), ")[2] for name in row_of(features, case) if " in " not in name} for case in (0, 1)]
-    assert said[0] == {"", "abnormal", "last result abnormal", "last value over 70", "last value over 90", "rising"}
-    assert said[1] == {"", "last value under 30", "mean value under 30"}
+def series(patient, values, every):
+    return [(patient, step * every, "lab", "X", "urea", float(value)) for step, value in enumerate(values)]
+
+
+def scores_of(values, every=1):
+    """The signed statistics of a series, against 200 training patients whose six results are about 50 +- 10."""
+    rng = np.random.default_rng(0)
+    events = [event for patient in range(200) for event in series(patient, rng.normal(50, 10, 6), every)]
+    fitted = EVERY_COLUMN.fit(at(records(events, patients=200), 8 * every), Context())
+    row = row_of(fitted.transform(at(records(series(0, values, every)), 8 * every)))
+    labels = {name.partition("(X), ")[2]: value for name, value in row.items() if name.endswith(("usual", "lately"))}
+    return {
+        re.sub(" (above|below) the usual", "", name): -value if "below" in name else value
+        for name, value in labels.items()
+    }
+
+
+def test_measurements_are_normal_scores_among_the_training_patients():
+    rising, falling = scores_of([40, 45, 50, 55, 60]), scores_of([60, 55, 50, 45, 40])
+    assert (rising["last value"], falling["last value"]) == pytest.approx((0.5, -0.5), abs=0.1)
+    assert (rising["first value"], falling["first value"]) == pytest.approx((-0.25, 0.25), abs=0.05)
+    assert rising["trend"] > 0 > falling["trend"]
+    assert rising["recent mean"] > 0 > falling["recent mean"]
+    for name in ("lowest", "highest", "spread", "mean", "measured lately"):
+        assert rising[name] == pytest.approx(falling[name], abs=1e-5)
+    assert rising["lowest"] > 0 > rising["highest"]
+    assert rising["measured lately"] == pytest.approx(1 / (1 + np.log1p(4)))
+    assert not {"spread", "trend"} & scores_of([70]).keys()
+
+
+def test_an_entry_error_counts_as_no_more_than_an_extreme_result():
+    assert scores_of([50, 5e9, 50, 45]) == scores_of([50, 89, 50, 45])
+
+
+def test_time_scales_follow_how_often_a_code_is_measured():
+    values = [40, 62, 51, 58]
+    assert scores_of(values, every=1) == pytest.approx(scores_of(values, every=365), abs=1e-4)
 
 
 def test_shifting_the_calendar_changes_nothing():

@@ -11,10 +11,11 @@ from ehrflow_core.codes import broader_concepts
 from ehrflow_plugins.representers.demographic_columns import DemographicColumns
 from ehrflow_plugins.representers.sparse_rows import stack_rows
 from ehrflow_plugins.representers.timeline.care import SINCE_LAST_BEGAN, band_matrix, band_names, measure_care
+from ehrflow_plugins.representers.timeline.measurements import Measurement, measure
 from ehrflow_plugins.representers.timeline.summary import Summary
 from ehrflow_plugins.representers.timeline.views import QUANTILES, VIEWS, Scene
 
-CASES_A_BATCH = 25_000
+EVENTS_A_BATCH, CASES_A_BATCH = 1_000_000, 25_000
 
 
 def concepts_of(codes: pl.DataFrame, *, hierarchy: bool) -> pl.DataFrame:
@@ -62,36 +63,48 @@ class Counter:
 
 @frozen(eq=False)
 class Cuts:
-    """Where the bins of each measured code end."""
+    """Where the bins of each measured code end, in a model of format 1."""
 
     keys: tuple[str, ...]
     values: Floats  # (keys, QUANTILES)
 
 
+NO_CUTS = Cuts((), np.zeros((0, len(QUANTILES)), np.float32))
+
+
 @frozen(eq=False)
 class FittedTimeline:
-    """The columns are the demographics, then the bands, then each view's concepts."""
+    """The columns are the demographics, then the bands, then each view's concepts, then the measurements."""
 
     demographics: DemographicColumns
     bands: dict[str, tuple[float, ...]]
     keys: dict[str, tuple[str, ...]]  # by view
-    names: tuple[str, ...]  # of the views' columns
-    cuts: Cuts
+    names: tuple[str, ...]  # of the columns after the bands
     hierarchy: bool
+    cuts: Cuts = NO_CUTS
+    measurements: tuple[Measurement, ...] = ()
 
     def transform(self, inputs: Histories) -> Features:
         counter = Counter.of(inputs, concepts_of(inputs.codes, hierarchy=self.hierarchy), self.keys, self.cuts)
         general = (*self.demographics.names, *band_names(self.bands))
         names = (*general, *self.names)
         origins = ("",) * len(general) + tuple(key for keys in self.keys.values() for key in keys)
+        origins += tuple(one.key for one in self.measurements for _ in one.labels)
         most_values = counter.most_values(inputs.sizes()) + len(inputs) * len(general)
-        blocks = (self._block(batch, counter) for batch in inputs.batches(cases=CASES_A_BATCH))
+        widths = [len(one.quantiles) + 1 for one in self.measurements]
+        most_values += int(np.minimum(inputs.sizes() * max(widths, default=0), sum(widths)).sum())
+        places = inputs.positions([one.key for one in self.measurements])
+        rows = np.full(len(self.measurements), -1)
+        rows[places[places >= 0]] = np.flatnonzero(places >= 0)
+        blocks = (self._block(batch, counter, rows) for batch in inputs.batches(EVENTS_A_BATCH, CASES_A_BATCH))
         return Features(stack_rows(blocks, (len(inputs), len(names)), most_values), names, origins)
 
-    def _block(self, batch: Histories, counter: Counter) -> Matrix:
+    def _block(self, batch: Histories, counter: Counter, rows: Ints) -> Matrix:
         from scipy import sparse
 
         summary = Summary.of(batch)
         quantities = measure_care(batch, summary)
         general = np.hstack([self.demographics.matrix(batch.cases), band_matrix(self.bands, quantities)])
-        return sparse.hstack([sparse.csc_array(general), *counter.blocks(summary, quantities)], format="csc").tocsr()
+        measured = measure(self.measurements, rows, summary.measured, summary.series)
+        blocks = [sparse.csc_array(general), *counter.blocks(summary, quantities), measured]
+        return sparse.hstack(blocks, format="csc").tocsr()

@@ -25,7 +25,7 @@ class Scene:
 
 @frozen
 class View:
-    part: Literal["codes", "time_scales", "lab_values"]
+    part: Literal["codes", "time_scales", "lab_values", "bins"]
     label: str  # a template for the column's name
     measure: Callable[[Scene], Matrix]  # cases x codes
     # What a view says again of a code counts for less, so that a penalty on weights favours the plain count.
@@ -86,12 +86,13 @@ VIEWS = {
     "years": View("time_scales", "{name}, in recent years", _fading(730), weight=0.35),
     "abnormal": View("lab_values", "{name}, abnormal", _abnormal, counted=True),
     "last abnormal": View("lab_values", "{name}, last result abnormal", _last_abnormal),
-    "very low": View("lab_values", "{name}, last value under {cuts[0]:.4g}", _beyond(_VERY_LOW), weight=1),
-    "low": View("lab_values", "{name}, last value under {cuts[1]:.4g}", _beyond(_LOW)),
-    "high": View("lab_values", "{name}, last value over {cuts[2]:.4g}", _beyond(_HIGH)),
-    "very high": View("lab_values", "{name}, last value over {cuts[3]:.4g}", _beyond(_VERY_HIGH), weight=1),
-    "mean low": View("lab_values", "{name}, mean value under {cuts[1]:.4g}", _beyond(_LOW, mean=True)),
-    "mean high": View("lab_values", "{name}, mean value over {cuts[2]:.4g}", _beyond(_HIGH, mean=True)),
-    "falling": View("lab_values", "{name}, falling", _trend(-1)),
-    "rising": View("lab_values", "{name}, rising", _trend(1)),
+    # Only models of format 1 have bins.
+    "very low": View("bins", "", _beyond(_VERY_LOW), weight=1),
+    "low": View("bins", "", _beyond(_LOW)),
+    "high": View("bins", "", _beyond(_HIGH)),
+    "very high": View("bins", "", _beyond(_VERY_HIGH), weight=1),
+    "mean low": View("bins", "", _beyond(_LOW, mean=True)),
+    "mean high": View("bins", "", _beyond(_HIGH, mean=True)),
+    "falling": View("bins", "", _trend(-1)),
+    "rising": View("bins", "", _trend(1)),
 }
