@@ -66,12 +66,14 @@ class Context:
         return int(self.rng(*purpose).integers(2**31 - 1))
 
     def torch_device(self) -> str:
-        """Resolve `device`. This imports torch."""
+        """Resolve `device`. "auto" is the CPU, as the code for CUDA has not been run on a GPU."""
+        if self.device != "cuda":
+            return "cpu"
         import torch
 
-        if self.device == "cuda" and not torch.cuda.is_available():
+        if not torch.cuda.is_available():
             raise OptionError("--device cuda was given, but torch finds no GPU. Use --device cpu or a CUDA build.")
-        return "cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu"
+        return "cuda"
 
     def threads(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """`function(item)` for each item, in order, on up to `jobs` threads of this machine."""
