@@ -30,7 +30,8 @@ class Form(Flag):
     Unless they say otherwise, a representer needs HISTORIES and gives MATRIX, and a predictor needs MATRIX.
     A predictor that gives PROBABILITIES is calibrated on the log-odds scale. One that needs EXTRA_ROWS also trains on
     rows marked `Labels.extra`: the training patients' other cutoffs, and the whole timelines of all patients outside
-    the test fold, for which no outcome is eligible. On large data these are a sample.
+    the test fold, for which no outcome is eligible. A timeline that a case holds is not repeated. On large data these
+    are a sample.
     """
 
     HISTORIES = auto()

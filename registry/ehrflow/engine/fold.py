@@ -27,7 +27,7 @@ from ehrflow_core import (
 from ehrflow_core.metrics import calibrate, calibrate_censored
 
 _CALIBRATION_FOLDS = 3
-# More extra rows of one kind than this add memory, and nothing that a predictor would have time to learn.
+# Extra rows of each kind are limited to this, or to the size of the study's own cases if that is more.
 _MOST_EXTRA_ROWS, _MOST_EXTRA_EVENTS = 200_000, 20_000_000
 
 
@@ -136,7 +136,7 @@ class Fold:
         if not pipeline.learns_from_extras or study_data.whole_present is None:
             return self._represent(pipeline, "training", study.cases[self._training]), study.labels_of(self._training)
         rows = np.concatenate([self._training, self._affordable(study.cases, study_data.rows("extra", self._kept))])
-        chosen = self._affordable(study_data.whole, self._whole)
+        chosen = self._affordable(study_data.whole, self._beyond(study.cases[rows]))
         cases = pl.concat(
             [study.cases[rows].select("patient", "since", "cutoff"), study_data.whole[chosen]], how="diagonal"
         )
@@ -158,10 +158,18 @@ class Fold:
             extra=np.pad(labels.extra, unlabelled[0], constant_values=True),
         )
 
+    def _beyond(self, cases: pl.DataFrame) -> Ints:
+        """The rows of the whole timelines that none of these cases holds already."""
+        whole = self.study_data.whole[self._whole]
+        reach = cases.filter(pl.col("since").is_null()).group_by("patient").agg(reach=pl.col("cutoff").max())
+        whole = whole.join(reach, on="patient", how="left", maintain_order="left")
+        return self._whole.compress((whole["cutoff"] > whole["reach"]).fill_null(True).to_numpy())
+
     def _affordable(self, cases: pl.DataFrame, rows: Ints) -> Ints:
         """All these rows, or on large data a random sample of them."""
-        order = self.context.rng("extras").permutation(rows)[:_MOST_EXTRA_ROWS]
-        return np.sort(order[self.study_data.timelines.cut(cases[order]).sizes().cumsum() <= _MOST_EXTRA_EVENTS])
+        order = self.context.rng("extras").permutation(rows)[: max(_MOST_EXTRA_ROWS, len(self._training))]
+        most_events = max(_MOST_EXTRA_EVENTS, self.study_data.histories(self._training).sizes().sum())
+        return np.sort(order[self.study_data.timelines.cut(cases[order]).sizes().cumsum() <= most_events])
 
     def _with_held_out_scores(self, step: Step, features: Features, labels: Labels) -> tuple[Any, Floats]:
         """The fitted predictor, and scores for the training cases from models that did not see their patient."""

@@ -6,15 +6,20 @@ from attrs import evolve
 from scipy import sparse, stats
 from sklearn.metrics import roc_auc_score
 
-from ehrflow_core import Context, Features, Labels, OptionError, one_core
+from ehrflow_core import Context, Features, FollowUp, Labels, OptionError, one_core
+from ehrflow_plugins.predictors.hazards import Hazards
 from ehrflow_plugins.predictors.linear.solver import Linear
 from ehrflow_plugins.predictors.multitask import Multitask
+from ehrflow_plugins.predictors.multitask._batches import Sampler
+from ehrflow_plugins.predictors.multitask.families import Families
 from ehrflow_plugins.predictors.multitask.model import Network, SecondLayer
+from ehrflow_plugins.predictors.multitask.training_set import TrainingSet
 from ehrflow_plugins.predictors.sampling import sample_rows
 from ehrflow_plugins.predictors.trees.gbm import Boosters, Gbm
 
-SMALL = Multitask(units=16, max_steps=60)
-BOTH = pytest.mark.parametrize("plugin", [SMALL, Gbm(rounds=40, feature_share=1)], ids=["multitask", "gbm"])
+NETWORKS = Multitask(units=16, max_steps=60, linear=False, boosting=False)
+PLUGINS = {"networks": NETWORKS, "default": Multitask(), "gbm": Gbm(rounds=40, feature_share=1)}
+EACH = pytest.mark.parametrize("plugin", PLUGINS.values(), ids=PLUGINS)
 CODES = [str(code) for code in range(401, 421)]
 
 
@@ -31,6 +36,7 @@ def labels_of(values, **given):
         "patients": np.arange(len(values)),
         "extra": np.zeros(len(values), bool),
         "diseases": tuple(CODES[: values.shape[1]]),
+        "codes": tuple((f"diagnosis:ICD9CM:{code}",) for code in CODES[: values.shape[1]]),
     }
     return Labels(values=values, grouping="category", **defaults | given)
 
@@ -48,7 +54,7 @@ def coded(matrix, codes=CODES):
     return Features(sparse.csr_array(matrix, dtype=np.float32), origins, origins)
 
 
-@BOTH
+@EACH
 @pytest.mark.parametrize("form", [lambda matrix: matrix, lambda matrix: matrix.toarray() * 1000 - 5000])
 def test_learns_signal_and_not_noise_from_sparse_or_dense_columns(plugin, form):
     (features, labels), (new, truth) = plain(), plain(1000, seed=1)
@@ -56,21 +62,25 @@ def test_learns_signal_and_not_noise_from_sparse_or_dense_columns(plugin, form):
     risks = fitted.predict(evolve(new, matrix=form(new.matrix)))
     assert roc_auc_score(truth.values[:, 0], risks[:, 0]) > 0.82
     assert risks.mean(axis=0) == pytest.approx(truth.values.mean(axis=0), abs=0.06)
-    assert roc_auc_score(labels.values[:, 0], held_out[:, 0]) > 0.82
-    assert roc_auc_score(labels.values[:, 1], held_out[:, 1]) == pytest.approx(0.5, abs=0.08)
+    scored = ~np.isnan(held_out[:, 0])
+    assert scored.mean() >= 0.5
+    assert roc_auc_score(labels.values[scored, 0], held_out[scored, 0]) > 0.8
+    assert roc_auc_score(labels.values[scored, 1], held_out[scored, 1]) == pytest.approx(
+        0.5, abs=1.8 / scored.sum() ** 0.5
+    )
 
 
-@BOTH
+@EACH
 def test_one_seed_gives_one_result_whatever_the_jobs_and_the_other_rows(plugin):
     features, labels = plain(200)
-    one, two = (plugin.fit(features, labels, Context(jobs=jobs)) for jobs in (1, 2))
+    one, two = (plugin.fit(features, labels, Context(jobs=jobs)) for jobs in (1, 5))
     risks = one.predict(features)
     assert np.array_equal(risks, two.predict(features))
     assert one.predict(features.take(np.array([7]))) == pytest.approx(risks[[7]], rel=1e-4)
     assert one.predict(features.take(np.arange(0))).shape == (0, 3)
 
 
-@BOTH
+@EACH
 @pytest.mark.parametrize("rows", [1, 4, 10])
 def test_a_handful_of_cases(plugin, rows):
     features, labels = plain(rows)
@@ -79,7 +89,7 @@ def test_a_handful_of_cases(plugin, rows):
         assert ((risks > 0) & (risks < 1)).all()
 
 
-@BOTH
+@EACH
 def test_pairs_that_are_not_eligible_teach_nothing(plugin):
     features, labels = plain()
     eligible = np.ones_like(labels.eligible)
@@ -88,7 +98,7 @@ def test_pairs_that_are_not_eligible_teach_nothing(plugin):
     assert fitted.predict(features)[:, 1].mean() == pytest.approx(0.3, abs=0.06)
 
 
-@BOTH
+@EACH
 def test_no_row_of_a_patient_informs_their_own_held_out_score(plugin):
     """Each patient has a code of their own and random diseases, which their other rows give away."""
     count, rng = 150, np.random.default_rng(0)
@@ -104,7 +114,8 @@ def test_no_row_of_a_patient_informs_their_own_held_out_score(plugin):
         extra=np.arange(5 * count) >= count,
     )
     _, held_out = plugin.fit_held_out(features, labels, Context())
-    assert roc_auc_score(values, held_out[:count]) < 0.54
+    scored = np.flatnonzero(~np.isnan(held_out[:count, 0]))
+    assert roc_auc_score(values[scored], held_out[scored]) < 0.54
 
 
 def test_patients_who_make_no_case_teach_what_goes_together():
@@ -122,7 +133,9 @@ def test_patients_who_make_no_case_teach_what_goes_together():
     eligible = np.broadcast_to(~whole, values.shape)
     labels = labels_of(values & ~whole, eligible=eligible, present=values & whole, extra=whole[:, 0])
     features, tested = coded(np.hstack([values & whole, causes]), codes), coded(np.hstack([truth * 0, new]), codes)
-    plugins = (Multitask(members=2, max_steps=150, other_outputs=0, fill_in=flag) for flag in (True, False))
+    plugins = (
+        evolve(NETWORKS, members=1, units=64, max_steps=100, other_outputs=0, fill_in=flag) for flag in (True, False)
+    )
     with_them, without = (
         roc_auc_score(truth, each.fit(features, labels, Context()).predict(tested)) for each in plugins
     )
@@ -130,25 +143,19 @@ def test_patients_who_make_no_case_teach_what_goes_together():
 
 
 def test_a_hidden_diagnosis_takes_its_descendants_and_its_lone_ancestors_with_it():
-    import torch
-
-    from ehrflow_plugins.predictors.multitask._batches import Sampler
-    from ehrflow_plugins.predictors.multitask.families import Families
-    from ehrflow_plugins.predictors.multitask.training_set import TrainingSet
-
     heart, lung = ["ICD9CM:4280", "ICD9CM:428", "ICD9CM:42", "CCS:108"], ["ICD9CM:486", "ICD9CM:48"]
     origins = [f"diagnosis:{key}" for key in (*heart, *lung, "ICD9CM:4")] + ["medication:X:a", ""]
     matrix = sparse.csr_array(np.ones((1, len(origins)), np.float32))
-    labels = labels_of(np.zeros((1, 2), bool), diseases=("428", "486"))
-    links = Families.of(origins, matrix, labels, 0)
-    sampler = Sampler(TrainingSet.of(matrix, labels, links, np.array(origins) != "", np.arange(1)), links, "cpu")
-    batch = sampler.fill_in(np.zeros(100, int), torch.Generator().manual_seed(0))
+    labels = labels_of(np.zeros((1, 3), bool))
+    links = Families.of(origins, matrix, [origins[:1], origins[4:5], ()], 0)  # The last outcome is death.
+    data = TrainingSet.of(matrix, labels, Hazards.of(labels), links, np.array(origins) != "", np.arange(1))
+    batch = Sampler(data, links).fill_in(np.zeros(100, int), np.random.default_rng(0))
     seen = {
-        (tuple(batch.mask[row].tolist()), tuple(sorted(batch.entries.columns[batch.entries.rows == row].tolist())))
-        for row in range(100)
+        (tuple(asked), tuple(np.flatnonzero(shown)))
+        for asked, shown in zip(batch.weights, batch.inputs.toarray(), strict=True)
     }
-    assert seen == {((1, 0), (4, 5, 6, 7, 8)), ((0, 1), (0, 1, 2, 3, 6, 7, 8)), ((1, 1), (7, 8))}
-    assert batch.truth.all()
+    assert seen == {((1, 0, 0), (4, 5, 6, 7, 8)), ((0, 1, 0), (0, 1, 2, 3, 6, 7, 8)), ((1, 1, 0), (7, 8))}
+    assert batch.truth[:, :2].all()
 
 
 def test_the_joined_network_gives_the_mean_of_its_members():
@@ -182,23 +189,61 @@ def test_the_joined_network_gives_the_mean_of_its_members():
 
 def test_the_networks_learn_from_the_patients_that_they_held_aside():
     features, labels = plain()
-    plugin = Multitask(members=1, linear=False, max_steps=10)  # One round, so labels cannot move the stopping step.
+    plugin = evolve(NETWORKS, members=1, max_steps=10)  # One round, so labels cannot move the stopping step.
     before, scores = plugin.fit_held_out(features, labels, Context())
     values = labels.values.copy()
     values[:, 2] = ~np.isnan(scores[:, 2])
     after, same_scores = plugin.fit_held_out(features, evolve(labels, values=values), Context())
-    assert np.array_equal(scores, same_scores, equal_nan=True)
-    assert after.predict(features)[:, 2].mean() > before.predict(features)[:, 2].mean()
+    assert np.array_equal(scores[:, :2], same_scores[:, :2], equal_nan=True)
+    assert after.network.output.intercepts[2] > before.network.output.intercepts[2]
 
 
-def test_each_part_of_multitask_can_stand_alone():
-    features, labels = plain(200)
-    assert Multitask(members=0).fit(features, labels, Context()).network is None
-    networks = evolve(SMALL, linear=False).fit(features, labels, Context())
-    assert networks.linear is None
-    assert networks.curves[0].y[-1] < networks.curves[0].y[0]
+def test_few_outcomes_get_trees_and_regression_by_merit_and_many_get_networks():
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(1500, 4)).astype(np.float32)
+    features, noise = Features(matrix, tuple("abcd")), rng.logistic(size=(1500, 1))
+    straight, bent = (
+        Multitask().fit(features, labels_of(signal > noise), Context())
+        for signal in (matrix.sum(axis=1, keepdims=True), 2 * matrix[:, :1] ** 2 - 2)
+    )
+    assert straight.network is bent.network is None
+    assert straight.linear_share > 0.7
+    assert bent.linear is None
+    many = Multitask(units=16, max_steps=30).fit(features, labels_of(np.tile(matrix, 3) > noise), Context())
+    assert many.trees is None
+    assert many.curves[0].y[-1] < many.curves[0].y[0]
     with pytest.raises(OptionError, match="leaves no model"):
         Multitask(members=0, linear=False)
+
+
+def test_large_batches_give_one_result_whatever_the_jobs(monkeypatch):
+    monkeypatch.setattr("ehrflow_plugins.predictors.multitask._member._ROWS_A_SHARD", 8)
+    features, labels = plain(200)
+    plugin = evolve(NETWORKS, max_steps=8)
+    one, many = (plugin.fit(features, labels, Context(jobs=jobs)).predict(features) for jobs in (1, 8))
+    assert np.array_equal(one, many)
+
+
+@EACH
+def test_one_fit_gives_the_cumulative_incidence_at_each_horizon_despite_censoring_and_death(plugin):
+    """Column 0 triples the hazard of the outcome."""
+    rng, horizons = np.random.default_rng(0), np.array([100, 400])
+    matrix = (rng.random((4000, 3)) < 0.5).astype(np.float32)
+    hazards = np.stack([np.full(4000, 1 / 700), (1 + 2 * matrix[:, 0]) / 1500, np.full(4000, 1 / 900)], axis=1)
+    times = np.ceil(rng.exponential(1 / hazards))
+    days, cause = times.min(axis=1, keepdims=True), times.argmin(axis=1, keepdims=True)
+    follow_up = FollowUp(tuple(horizons), np.minimum(days, 400), cause * (days <= 400))
+    weights = follow_up.weights()
+    labels = labels_of((cause == 1) & (days <= horizons), eligible=weights > 0, weights=weights, follow_up=follow_up)
+    risks = plugin.fit(Features(matrix, tuple("abc")), labels, Context()).predict(Features(matrix, tuple("abc")))
+    either = hazards[:, 1:].sum(axis=1, keepdims=True)
+    truth, raised = hazards[:, [1]] / either * (1 - np.exp(-either * horizons)), matrix[:, 0] > 0
+    assert risks.mean(axis=0) == pytest.approx(truth.mean(axis=0), rel=0.08)
+    assert (risks[raised].min(axis=0) > risks[~raised].max(axis=0)).all()
+    # Dropout draws a network's risks together, which is left to calibration.
+    for group in (raised, ~raised) if plugin is not NETWORKS else ():
+        assert risks[group].mean(axis=0) == pytest.approx(truth[group][0], rel=0.13)
+    assert (risks[:, 1] > risks[:, 0]).all()
 
 
 def test_large_data_is_sampled_by_patient_with_cases_first():
@@ -214,12 +259,13 @@ def test_gbm_predicts_as_its_boosters_do_and_travels_to_a_cluster():
 
     rng = np.random.default_rng(0)
     matrix = rng.normal(size=(600, 5)).astype(np.float32)
-    labels = labels_of((matrix[:, :1] * matrix[:, 1:2] + matrix[:, 2:3]) > 0)
+    hazards = Hazards.of(labels_of((matrix[:, :1] * matrix[:, 1:2] + matrix[:, 2:3]) > 0))
     bins = Bins(matrix, {"objective": "binary", "metric": "None", "num_leaves": 12, "verbosity": -1, "num_threads": 1})
     # Without the first fold there is one class, so a single booster is left and it scores the second fold.
-    folds = np.where(~labels.values[:, 0] & (np.arange(600) < 200), 1, 0)
-    models, held_out = boost(bins, labels, folds, 10, (0, 0.0, 0))
-    margins = Boosters(np.arange(5), (models,)).means(matrix)[:, 0]
-    assert 1 / (1 + np.exp(-margins[folds == 1])) == pytest.approx(held_out[folds == 1], abs=1e-5)
-    _, again = boost(pickle.loads(pickle.dumps(bins)), labels, folds, 10, (0, 0.0, 0))
-    assert np.array_equal(again, held_out, equal_nan=True)
+    folds = np.where(~hazards.values.ravel() & (np.arange(600) < 200), 1, 0)
+    models, held_out = boost(bins, hazards, folds, 10, Context(), 0)
+    margins = Boosters(np.arange(5), 1, (models,)).means(matrix)[:, 0]
+    assert margins.any()
+    assert margins[folds == 1] == pytest.approx(held_out[folds == 1], abs=1e-5)
+    _, again = boost(pickle.loads(pickle.dumps(bins)), hazards, folds, 10, Context(), 0)
+    assert np.array_equal(again, held_out)

@@ -13,7 +13,7 @@ from tests.builders import day, hospital
 
 QUICK = {"grouping": "category", "targets": "244,428,250", "progress": False, "explain": False}
 SMALL = {"last_admission": {"folds": 2, "resamples": 20}, "rf": {"trees": 10}, "sda": {"units": 8, "layers": 2}}
-PIPELINES = ["sda/rf", "event2vec/pdps", "timeline/multitask(max-steps=40 members=2)", "counts+topics(count=3)/lr"]
+PIPELINES = ["sda/rf", "event2vec/pdps", "timeline/multitask(max-steps=16)", "counts+topics(count=3)/lr"]
 
 
 def predictions(tables, pipelines=PIPELINES, **more):

@@ -14,7 +14,7 @@ from tests.builders import CAUSE, EFFECT, day, hospital, write_tables
 QUICK = {"grouping": "category", "progress": False}
 # Every built-in representer and predictor, in some pairing.
 PIPELINES = [
-    "timeline/multitask(max-steps=100 members=2)",
+    "timeline/multitask(max-steps=20)",
     "counts+topics(count=3),sda(units=64 layers=2 noise=0.05)/rf(trees=30)",
     "event2vec/pdps",
     "event2vec/pdes",

@@ -119,7 +119,7 @@ class Design:
 
     def precondition(self, curvatures: Floats, penalties: Floats, residual: Floats) -> Floats:
         """Invert the Hessian that each disease would have if its total curvature were spread evenly over the rows."""
-        diagonal = np.outer(self.variances, curvatures) + penalties
+        diagonal = np.outer(self.variances, curvatures) + (penalties if self.axes is None else penalties.mean(axis=0))
         weights = residual[:-1]
         weights = weights / diagonal if self.axes is None else self.axes @ (self.axes.T @ weights / diagonal)
         return np.vstack([weights, residual[-1] / curvatures])
@@ -174,12 +174,13 @@ def solve(
 ) -> Linear:
     """For each column of `values`, minimise the sum of `weights` times the loss, plus penalty / 2 times |w|^2.
 
-    `penalty` is scikit-learn's 1 / C, and spares the intercept. A disease is finished when a Newton step was expected
+    `penalty` is scikit-learn's 1 / C: one number, one a disease, or (columns, diseases). It spares the intercept.
+    A disease is finished when a Newton step was expected
     to gain less than `tolerance`; one with a single class gets a constant. `advance(0)` is called at every pass.
     """
     diseases = values.shape[1]
     positives, negatives = ((weights * side).sum(axis=0, dtype=np.float64) for side in (values, ~values))
-    penalties = np.broadcast_to(penalty, diseases).astype(np.float32)
+    penalties = np.atleast_2d(penalty).astype(np.float32) * np.ones(diseases, np.float32)
     coefficients = np.zeros((len(design.scales) + 1, diseases), np.float32)
     coefficients[-1] = loss.constant(positives, negatives)
     learnable = np.flatnonzero((positives > 0) & (negatives > 0))
@@ -189,7 +190,7 @@ def solve(
 
     def solve_block(block: Ints) -> None:
         signs = values.take(block, axis=1) * np.float32(2) - 1
-        problem = _Problem(design, loss, signs, weights.take(block, axis=1).astype(np.float32), penalties[block])
+        problem = _Problem(design, loss, signs, weights.take(block, axis=1).astype(np.float32), penalties[:, block])
         coefficients[:, block] = _minimise(problem, coefficients.take(block, axis=1), tolerance, advance)
 
     context.threads(solve_block, np.array_split(learnable, max(-(-len(learnable) // _DISEASES_A_BLOCK), 1)))
@@ -202,16 +203,16 @@ class _Problem:
     loss: Loss
     signs: Floats
     weights: Floats
-    penalties: Floats
+    penalties: Floats  # (1 or columns, diseases)
 
     def only(self, kept: Bools) -> "_Problem":
         signs, weights = self.signs.compress(kept, axis=1), self.weights.compress(kept, axis=1)
-        return _Problem(self.design, self.loss, signs, weights, self.penalties[kept])
+        return _Problem(self.design, self.loss, signs, weights, self.penalties[:, kept])
 
     def objective(self, coefficients: Floats, agreement: Floats) -> Floats:
         misfit: Floats = (self.weights * self.loss.value(agreement)).sum(axis=0, dtype=np.float64)
-        sizes: Floats = np.square(coefficients[:-1], dtype=np.float64).sum(axis=0)
-        return misfit + self.penalties / 2 * sizes
+        sizes: Floats = (self.penalties * np.square(coefficients[:-1], dtype=np.float64)).sum(axis=0)
+        return misfit + sizes / 2
 
     def penalised(self, by_row: Floats, coefficients: Floats) -> Floats:
         """The gradient, given the rows' slopes; or the Hessian's product, given their changes."""

@@ -1,46 +1,54 @@
-"""The default predictor: small networks for all diseases at once, mixed with logistic regression."""
+"""The default predictor: networks, boosted trees and logistic regression, blended to suit the question."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
-from ehrflow_core import Context, Curve, Features, Floats, Form, Labels, OptionError, hookimpl, option
-from ehrflow_plugins.predictors.linear.solver import LOGISTIC, Linear
-from ehrflow_plugins.predictors.multitask.ensemble import centre_folds, finish_together, train_together
+from ehrflow_core import Context, Features, Floats, Form, Ints, Labels, Matrix, OptionError, hookimpl, option
+from ehrflow_plugins.predictors.hazards import Hazards, cumulative_risks
+from ehrflow_plugins.predictors.linear.solver import Linear
+from ehrflow_plugins.predictors.multitask.blend import centre_folds, shares_of, shifts_to_match
 from ehrflow_plugins.predictors.multitask.families import Families
-from ehrflow_plugins.predictors.multitask.linear_path import mix_in_linear
-from ehrflow_plugins.predictors.multitask.model import FittedMultitask, Inputs, Network, probabilities
+from ehrflow_plugins.predictors.multitask.model import FittedMultitask, Inputs
+from ehrflow_plugins.predictors.multitask.regression import Regression
 from ehrflow_plugins.predictors.multitask.training_set import TrainingSet, fullest_rows
-from ehrflow_plugins.predictors.sampling import sample_rows
+from ehrflow_plugins.predictors.trees.gbm import Gbm
 
-_MOST_VALUES = 60_000_000
-_FEWEST_FOLDS = 4
+if TYPE_CHECKING:
+    from ehrflow_plugins.predictors.multitask.ensemble import Ensemble
+
+_FOLDS = 4
+_FEW_OUTCOMES = 8  # Trees and regression cost time for each outcome; a network gains from each.
+_FEW_OUTPUTS = 20  # other diagnoses, for a network to learn from beside few outcomes
+_CHEAP_TRIAL = 100_000_000  # stored values times outputs
+_MANY_POSITIVES = 4000  # From here, an eighth of the patients is enough for a network to hold aside.
+_TREES = Gbm(rounds=2000, min_leaf=30, l2=10, feature_share=0.15, learning_rate=0.13, random_thresholds=True)
 
 
 @frozen(kw_only=True)
 class Multitask:
-    """Small networks for all diseases at once, mixed with logistic regression as far as that helps."""
+    """Networks for many outcomes at once, trees and logistic regression for few, blended on the training patients."""
 
-    needs: ClassVar[Form] = Form.MATRIX
-    gives_probabilities: ClassVar[bool] = True
-    learns_from_extras: ClassVar[bool] = True
+    needs: ClassVar[Form] = Form.MATRIX | Form.EXTRA_ROWS
+    gives: ClassVar[Form] = Form.PROBABILITIES
 
     members: int = option(
-        4, "Networks to average, each holding other patients aside. 0 leaves the linear model.", minimum=0, maximum=50
+        2, "Networks to average, each holding other patients aside. 0 leaves the other parts.", minimum=0, maximum=50
     )
     units: int = option(
         128, "Units in each network's first layer. The second has half as many.", minimum=1, maximum=2048
     )
-    max_steps: int = option(
-        1500, "Stop searching after this many batches, even if the held-out loss still falls.", minimum=1
+    max_steps: int | None = option(
+        None, "Stop the networks after this many batches, even if the held-out loss still falls.", minimum=1
     )
-    earlier_cutoffs: bool = option(True, "Also learn from the training patients' earlier cutoffs.")
+    earlier_cutoffs: bool = option(True, "Also learn from the training patients' other cutoffs.")
     fill_in: bool = option(True, "Also learn to fill in diagnoses hidden from the timelines of all training patients.")
     recall: bool = option(True, "Also learn to tell a patient's earlier diagnoses from later records.")
-    other_outputs: int = option(170, "Also learn this many common diagnoses beyond the study's diseases.", minimum=0)
+    other_outputs: int = option(170, "Also learn this many common diagnoses beyond the study's outcomes.", minimum=0)
     averaging: bool = option(True, "Use a running average of each network's weights.")
-    linear: bool = option(True, "Mix in logistic regression, by a share chosen on the training patients.")
+    linear: bool = option(True, "Blend in logistic regression, by a share chosen on the training patients.")
+    boosting: bool = option(True, "With at most 8 outcomes, blend in boosted trees likewise.")
 
     def __attrs_post_init__(self) -> None:
         if not self.members and not self.linear:
@@ -50,65 +58,103 @@ class Multitask:
         return self.fit_held_out(features, labels, context)[0]
 
     def fit_held_out(self, features: Features, labels: Labels, context: Context) -> tuple[FittedMultitask, Floats]:
-        """Each row is scored by the network and the linear model that saw no row of its patient."""
-        wanted = self.earlier_cutoffs | ~labels.extra | ~labels.eligible.any(axis=1)
-        used = sample_rows(features.matrix, labels, wanted, _MOST_VALUES, context)
+        """Rows are scored by parts that saw no row of their patient."""
         scores = np.full(labels.values.shape, np.nan, np.float32)
-        given = (features, labels) if len(used) == len(labels) else (features.take(used), labels.take(used))
-        fitted, held_out = self._fit(*given, context)
-        scores[used] = probabilities(held_out)
-        unseen = np.flatnonzero(~labels.extra & ~np.isin(labels.patients, labels.patients[used]))
-        scores[unseen] = fitted.predict(features.take(unseen))
+        hazards, used = Hazards.of(labels), np.arange(len(labels))
+        if not self.earlier_cutoffs:
+            used = np.flatnonzero(~labels.extra | ~hazards.labelled)
+            features, labels, hazards = features.take(used), labels.take(used), hazards.take(used)
+        fitted, held_out = self._fit(features, labels, hazards, context)
+        scores[used] = cumulative_risks(held_out, fitted.intervals)
         return fitted, scores
 
-    def _fit(self, features: Features, labels: Labels, context: Context) -> tuple[FittedMultitask, Floats]:
-        inputs = Inputs.fit(features.matrix)
-        if len(np.unique(labels.patients[labels.eligible.any(axis=1)])) < _FEWEST_FOLDS or not len(inputs.columns):
-            return _base_rates(inputs, features, labels), np.full(labels.values.shape, np.nan, np.float32)
-        network, held_out, curves = (
-            self._networks(features, inputs, labels, context) if self.members else (None, None, ())
-        )
-        if held_out is not None and not self.linear:
-            return FittedMultitask(inputs, network, None, 0.0, curves), held_out
-        with context.progress.task("Fitting linear models") as advance:
-            linear, share, mixed = mix_in_linear(features.matrix, labels, held_out, context, advance)
-        return FittedMultitask(inputs, network, linear, share, curves), mixed
+    def _fit(
+        self, features: Features, labels: Labels, hazards: Hazards, context: Context
+    ) -> tuple[FittedMultitask, Floats]:
+        (_, outcomes, intervals), inputs = hazards.values.shape, Inputs.fit(features.matrix)
+        fitted = FittedMultitask(inputs, None, None, 0.0, (), intervals=intervals)
+        blended = np.full(labels.values.shape, np.nan, np.float32)
+        rows = np.flatnonzero(hazards.labelled)
+        if len(np.unique(labels.patients[rows])) < _FOLDS or not len(inputs.columns):
+            base_rates = Linear(
+                np.zeros((len(features.names), outcomes * intervals), np.float32), hazards.base_log_odds().ravel()
+            )
+            return evolve(fitted, linear=base_rates, linear_share=1.0), blended
 
-    def _networks(
-        self, features: Features, inputs: Inputs, labels: Labels, context: Context
-    ) -> tuple[Network, Floats, tuple[Curve, ...]]:
-        from ehrflow_plugins.predictors.multitask._batches import Sampler
-        from ehrflow_plugins.predictors.multitask._member import Architecture, Member
-
-        matrix = inputs.of(features.matrix)
-        origins = [features.origins[column] if features.origins else "" for column in inputs.columns]
-        fullest = fullest_rows(matrix, labels)
-        links = Families.of(origins, matrix[fullest], labels, self.other_outputs)
-        data = TrainingSet.of(matrix, labels, links, np.array(origins) != "", fullest)
-        sampler = Sampler(data, links, context.torch_device())
-
-        # A patient with no label has nothing to be tested on, and so teaches every member.
-        tested = np.flatnonzero(np.isin(labels.patients, labels.patients[data.labelled]))
+        # A patient with no label has nothing to be tested on, and so teaches every network.
+        tested = np.flatnonzero(np.isin(labels.patients, labels.patients[rows]))
+        count = max(self.members, _FOLDS * (2 if hazards.values.sum() >= _MANY_POSITIVES else 1))
         folds = np.full(len(labels), -1)
-        folds[tested] = labels.take(tested).inner_folds(max(self.members, _FEWEST_FOLDS), context.rng("multitask"))
-        architecture = Architecture(self.units, len(labels.diseases), self.fill_in, self.recall, self.averaging)
-        numbers = range(self.members)
-        members = [
-            Member(sampler, data, folds != fold, architecture, context.rng("multitask", fold)) for fold in numbers
-        ]
-        held_aside = [data.labelled[folds[data.labelled] == fold] for fold in numbers]
-        networks, curve = train_together(members, held_aside, matrix, labels, self.max_steps, context)
-        held_out = np.full(labels.values.shape, np.nan, np.float32)
-        for network, rows in zip(networks, held_aside, strict=True):
-            held_out[rows] = network.margins(matrix[rows])
-        return finish_together(members, curve, context), centre_folds(held_out, held_aside), (curve,)
+        folds[tested] = labels.take(tested).inner_folds(count, context.rng("multitask"))
+        matrix, truth, own_folds = features.matrix[rows], hazards.take(rows), folds[rows]
+        held_out = {}
+        if ensemble := self._ensemble(features, inputs, labels, hazards, folds, context):
+            margins, curve = ensemble.train(self.max_steps)
+            held_out["network"] = centre_folds(margins[rows], np.where(own_folds < self.members, own_folds, -1))
+            fitted = evolve(fitted, curves=(curve,))
+        if self.boosting and outcomes <= _FEW_OUTCOMES:
+            trees, margins = _TREES.boost(matrix, truth, own_folds % _FOLDS, context)
+            held_out["trees"] = centre_folds(margins, own_folds % _FOLDS)
+        with context.progress.task("Fitting linear models") as advance:
+            # Beside networks for many outcomes it seldom earns a share, so it gets one trial, and only a cheap one.
+            trial = ensemble is not None and outcomes > _FEW_OUTCOMES
+            if self.linear and not (trial and matrix.size * outcomes * intervals > _CHEAP_TRIAL):
+                splits = np.where(own_folds < min(self.members, count // 2), 0, -1) if trial else own_folds % _FOLDS
+                regression = Regression(matrix, truth, splits, context, advance)
+                if not trial:
+                    regression.adapt(_sources(features))
+                held_out["linear"] = centre_folds(regression.held_out(), splits)
+            own = ~labels.extra[rows]
+            shares = shares_of(held_out, truth, np.flatnonzero(own & np.isfinite(sum(held_out.values())).all(axis=1)))
+            if "linear" in shares:
+                fitted = evolve(fitted, linear=regression.on_all_rows(), linear_share=shares["linear"])
+        if "trees" in shares:
+            fitted = evolve(fitted, trees=trees, tree_share=shares["trees"])
+        if ensemble and "network" in shares:
+            fitted = evolve(fitted, network=ensemble.finish())
+
+        blended[rows] = sum(share * held_out[part] for part, share in shares.items())
+        return _levelled(fitted, blended, features.matrix, hazards, rows[own])
+
+    def _ensemble(
+        self, features: Features, inputs: Inputs, labels: Labels, hazards: Hazards, folds: Ints, context: Context
+    ) -> "Ensemble | None":
+        """None where there are too few outputs to share anything, and other parts can do the work."""
+        if not self.members:
+            return None
+        _, outcomes, intervals = hazards.values.shape
+        origins = [features.origins[column] if features.origins else "" for column in inputs.columns]
+        fullest = fullest_rows(features.matrix, labels)
+        codes = labels.codes[::intervals] or [()] * outcomes
+        links = Families.of(origins, inputs.of(features.matrix[fullest]), codes, self.other_outputs)
+        if self.linear and outcomes <= _FEW_OUTCOMES and links.outputs.shape[1] - outcomes < _FEW_OUTPUTS:
+            return None
+
+        from ehrflow_plugins.predictors.multitask._batches import Sampler
+        from ehrflow_plugins.predictors.multitask._member import Architecture
+        from ehrflow_plugins.predictors.multitask.ensemble import Ensemble
+
+        data = TrainingSet.of(inputs.of(features.matrix), labels, hazards, links, np.array(origins) != "", fullest)
+        architecture = Architecture(self.units, self.fill_in, self.recall, self.averaging, context.torch_device())
+        return Ensemble(Sampler(data, links), folds, self.members, architecture, context)
 
 
-def _base_rates(inputs: Inputs, features: Features, labels: Labels) -> FittedMultitask:
-    positives = labels.values.sum(axis=0, dtype=np.float32)
-    intercepts = LOGISTIC.constant(positives, labels.eligible.sum(axis=0, dtype=np.float32) - positives)
-    weights = np.zeros((features.matrix.shape[1], len(intercepts)), np.float32)
-    return FittedMultitask(inputs, None, Linear(weights, intercepts), 1.0, ())
+def _sources(features: Features) -> Ints:
+    """A number that is equal for the columns made from one code, or from one quantity such as age."""
+    origins = features.origins or [""] * len(features.names)
+    sources = [origin or name.partition(":")[0] for origin, name in zip(origins, features.names, strict=True)]
+    return np.unique(sources, return_inverse=True)[1]
+
+
+def _levelled(
+    fitted: FittedMultitask, held_out: Floats, matrix: Matrix, hazards: Hazards, own: Ints
+) -> tuple[FittedMultitask, Floats]:
+    """Where only some cases were held aside, the level of risk comes from them all, and calibration finds it right."""
+    scored = own[np.isfinite(held_out[own]).all(axis=1)]
+    if len(scored) == len(own):
+        return fitted, held_out
+    shifts = shifts_to_match(fitted.margins(matrix[own]), hazards.take(own))
+    return evolve(fitted, shifts=shifts), held_out + shifts_to_match(held_out[scored], hazards.take(scored))
 
 
 @hookimpl

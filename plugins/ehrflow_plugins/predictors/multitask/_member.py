@@ -1,8 +1,7 @@
-"""One network of the ensemble, in training."""
+"""One network in training."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
-from typing import cast
 
 import numpy as np
 import torch
@@ -12,32 +11,36 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim.adamw import adamw
 
-from ehrflow_core import Bools, Floats, Ints
+from ehrflow_core import Bools, Floats, Ints, Matrix
 from ehrflow_plugins.predictors.linear.solver import Linear
-from ehrflow_plugins.predictors.multitask._batches import Batch, Entries, Sampler
+from ehrflow_plugins.predictors.multitask._batches import Batch, Sampler
 from ehrflow_plugins.predictors.multitask.families import RELATIONS
 from ehrflow_plugins.predictors.multitask.model import Network, SecondLayer, damping
-from ehrflow_plugins.predictors.multitask.training_set import TrainingSet
 
 _TASKS = _FORECAST, _FILL_IN, _RECALL = range(3)
-_LEARNING_RATE = 8e-3
+_TASK_WEIGHTS = 1.0, 1.5, 0.4
+_OTHER_OUTPUT_WEIGHT = 0.7
+_LEARNING_RATE = 0.018
 _EPSILON = 1.5e-3  # Large, so that AdamW does not give rare codes the steps of common ones.
-_DECAY, _AT_ROWS = 0.9, 34_000  # Weight decay falls with the square root of the rows.
+_DECAY, _AT_ROWS = 0.7, 34_000  # Weight decay falls with the square root of the rows.
 _WORTH_OF_A_TIMELINE = 1 / 8  # of a labelled row
 _STRONGEST_DECAY = 5
-_INPUT_DROPOUT, _UNIT_DROPOUT = 0.25, 0.2
-_LARGEST_BATCH = 256
+_INPUT_DROPOUT, _UNIT_DROPOUT = 0.2, 0.1
+_ROWS_A_SHARD = 768
 _ROWS_FOR_MEANS = 5000
-_FILL_IN_WEIGHT, _RECALL_WEIGHT, _OTHER_OUTPUT_WEIGHT = 3.0, 0.7, 0.7
+_BATCH = 1.65  # times the square root of the rows
+
+Shard = tuple[int, float, Ints, np.random.Generator]  # the task, each row's weight in the loss, and the rows
+Mapper = Callable[[Callable[[Shard], list[Tensor | None]], list[Shard]], Iterator[list[Tensor | None]]]
 
 
 @frozen
 class Architecture:
     units: int
-    diseases: int
     fill_in: bool
     recall: bool
     averaging: bool
+    device: str
 
 
 class _Weights:
@@ -49,13 +52,12 @@ class _Weights:
         self._rate, self._decay = rate, decay
 
     @torch.no_grad()
-    def descend(self, decay_factor: float, share: float) -> None:
-        assert self.value.grad is not None
+    def descend(self, gradient: Tensor, rate_factor: float, decay_factor: float, share: float) -> None:
         adamw(
             [self.value],
-            [self.value.grad],
+            [gradient.contiguous()],
             *self._state,
-            lr=self._rate,
+            lr=self._rate * rate_factor,
             weight_decay=self._decay * decay_factor,
             beta1=0.9,
             beta2=0.99,
@@ -64,172 +66,193 @@ class _Weights:
             maximize=False,
             fused=True,
         )
-        self.value.grad = None
         self.average.lerp_(self.value, share)
 
 
 class Member:
     """Learns from the `allowed` rows. All the rows of a patient must be allowed, or none."""
 
-    def __init__(
-        self, sampler: Sampler, data: TrainingSet, allowed: Bools, architecture: Architecture, rng: np.random.Generator
-    ):
-        self._sampler, self._data, self._architecture, self._rng, self._steps = sampler, data, architecture, rng, 0
-        self._generator = torch.Generator(sampler.device).manual_seed(int(rng.integers(2**62)))
-        labelled, timelines = self._learn_from(allowed)
-        self._easing = max(1.5 * _batch_size(labelled), 50)  # steps until the weight decay has halved
+    def __init__(self, sampler: Sampler, allowed: Bools, architecture: Architecture, rng: np.random.Generator):
+        self._sampler, self._architecture, self._rng, self.steps = sampler, architecture, rng, 0
+        data, links = sampler.data, sampler.links
+        labelled, timelines = self.learn_from(allowed)
+        self._easing = max(0.7 * _batch_size(labelled), 25)  # steps until the weight decay has halved
+        _, self._outcomes, self._intervals = data.hazards.values.shape
 
-        at_risk = data.at_risk[labelled]
-        rates = ((data.targets[labelled] & at_risk).sum(axis=0) + 0.5) / (at_risk.sum(axis=0) + 1)
-        output_weights = np.where(np.arange(len(rates)) < architecture.diseases, 1, _OTHER_OUTPUT_WEIGHT)
-        self._output_weights = sampler.tensor(output_weights.astype(np.float32))
-        decay = min(
-            _DECAY * (_AT_ROWS / (len(labelled) + _WORTH_OF_A_TIMELINE * len(timelines))) ** 0.5, _STRONGEST_DECAY
-        )
+        # Outputs under one broad concept share part of their weights.
+        above = (links.outputs.T @ links.spans).astype(np.bool_).toarray()
+        self._above = self._tensor(above[:, above.sum(axis=0) > 1].astype(np.float32))
+        self._related = links.related
         # Uncentred, the columns that most patients have would act as one huge bias.
         rows = data.inputs[rng.permutation(labelled)[:_ROWS_FOR_MEANS]]
-        self._means = sampler.tensor(damping(rows.power(2).sum(axis=1)) @ rows / np.float32(rows.shape[0]))
-        self._weights = self._start(data.inputs.shape[1], np.log(rates / (1 - rates)), decay)
+        self._means = self._tensor(damping(rows.power(2).sum(axis=1)) @ rows / np.float32(rows.shape[0]))
+        worth = len(labelled) + _WORTH_OF_A_TIMELINE * len(timelines)
+        self._weights = self._start(labelled, min(_DECAY * (_AT_ROWS / worth) ** 0.5, _STRONGEST_DECAY))
         self.remember()
 
-    def _learn_from(self, allowed: Bools) -> tuple[Ints, Ints]:
+    def learn_from(self, allowed: Bools) -> tuple[Ints, Ints]:
         """Draw batches from these rows from now on. Returns the labelled ones, and the timelines to fill in."""
-        data, architecture, rng = self._data, self._architecture, self._rng
+        data, architecture = self._sampler.data, self._architecture
         labelled = data.labelled[allowed[data.labelled]]
         timelines = data.timelines[allowed[data.timelines] & architecture.fill_in]
         pairs = data.pairs[allowed[data.pairs[:, 0]] & architecture.recall]
         batch = _batch_size(labelled)
-        fill_batch = np.clip(2 * np.sqrt(len(timelines)), 2 * batch, 2 * _LARGEST_BATCH)
-        self._labelled = _shuffled(labelled, batch, rng)
-        self._timelines = _shuffled(timelines, fill_batch, rng) if len(timelines) else None
-        self._pairs = _shuffled(pairs, 0.5 * batch, rng) if len(pairs) else None
+        self.steps_an_epoch = len(labelled) / batch
+        sizes = batch, np.clip(0.8 * _batch_size(timelines), batch, 3 * batch), 0.4 * batch
+        self._batches = {
+            task: _shuffled(items, size, self._rng)
+            for task, items, size in zip(_TASKS, (labelled, timelines, pairs), sizes, strict=True)
+            if len(items)
+        }
         return labelled, timelines
 
     def remember(self) -> None:
-        self._remembered = self._steps, deepcopy(self._weights)
+        self._remembered = self.steps, deepcopy(self._weights)
 
-    def go_on_with_everyone(self) -> None:
-        """Return to the state last remembered, and allow all rows."""
-        self._steps, self._weights = self._remembered
-        self._learn_from(np.ones(len(self._data.at_risk), np.bool_))
+    def go_back(self) -> None:
+        self.steps, self._weights = self._remembered
 
-    def _start(self, inputs: int, log_odds: Floats, decay: float) -> dict[str, _Weights]:
-        units, outputs, tasks = self._architecture.units, len(log_odds), len(_TASKS)
-        second = -(-units // 2)
+    def _start(self, labelled: Ints, decay: float) -> dict[str, _Weights]:
+        data, units, tasks = self._sampler.data, self._architecture.units, len(_TASKS)
+        by_interval = data.hazards.take(labelled).base_log_odds()
+        positives, at_risk = (flags[labelled].sum(axis=0) for flags in (data.others_next, data.others_at_risk))
+        log_odds = np.r_[by_interval[:, 0], np.log((positives + 0.5) / (at_risk - positives + 0.5))]
+        inputs, second, outputs = data.inputs.shape[1], -(-units // 2), len(log_odds)
         start = {  # the value, the relative learning rate, and the weight decay
             "hidden": (self._rng.normal(0, 0.05, (inputs, units)), 1, decay),
-            "hidden_bias": (np.zeros((tasks, units)), 1, 0),
             # How much more each column counts in a forecast than in the other tasks.
             "gate": (np.zeros(inputs), 3, decay / 10),
+            "hidden_bias": (np.zeros((tasks, units)), 1, 0),
             "second": (self._rng.normal(0, 0.1, (units, second)), 1, decay),
             "second_bias": (np.zeros((tasks, second)), 1, 0),
             "second_to_first": (np.zeros((second, units)), 1, decay),
             "output": (self._rng.normal(0, 0.02, (outputs, units)), 1, decay),
-            "output_above": (np.zeros((self._sampler.above.shape[1], units)), 1, decay),
+            "output_above": (np.zeros((self._above.shape[1], units)), 1, decay),
             "output_over_time": (np.zeros((outputs, units)), 0.3, decay),
             "gain": (np.ones((tasks, outputs)), 1, 0),
             "bias": (np.tile(log_odds, (tasks, 1)), 1, 0),
             "related": (np.zeros((tasks, RELATIONS, 1)), 3, 0),
-            "related_by_disease": (np.zeros((tasks, RELATIONS, self._architecture.diseases)), 1, decay),
+            "related_by_outcome": (np.zeros((tasks, RELATIONS, self._outcomes)), 1, decay),
+            # How each interval's hazard departs from its outcome's.
+            "interval": (np.zeros((by_interval.size, units)), 0.3, decay),
+            "interval_bias": ((by_interval - by_interval[:, :1]).ravel(), 1, 0),
         }
         return {
-            name: _Weights(self._sampler.tensor(value.astype(np.float32)), _LEARNING_RATE * rate, decay)
+            name: _Weights(self._tensor(value.astype(np.float32)), _LEARNING_RATE * rate, decay)
             for name, (value, rate, decay) in start.items()
         }
 
-    def step(self) -> None:
-        self._find_gradients(list(self._draw()))
-        self._steps += 1
+    def step(self, mapper: Mapper = map, rate_factor: float = 1) -> None:
+        """The shards are the same, and are summed in the same order, however many threads `mapper` has."""
+        shards = []
+        for task, batches in self._batches.items():
+            rows = next(batches)
+            for part in np.array_split(rows, -(-len(rows) // _ROWS_A_SHARD)):
+                shards.append((task, _TASK_WEIGHTS[task] / len(rows), part, self._rng.spawn(1)[0]))
+        by_shard = list(mapper(self._gradients, shards))
+        self.steps += 1
         # The average covers the last third of the steps, and at most about a hundred.
-        share = max(0.01, 3 / (self._steps + 2)) if self._architecture.averaging else 1
+        share = max(0.01, 3 / (self.steps + 2)) if self._architecture.averaging else 1
         # Weight decay eases as training goes on, so that early stopping also chooses its strength.
-        decay_factor = 2 / (1 + self._steps / self._easing)
-        for weights in self._weights.values():
-            weights.descend(decay_factor, share)
+        eased = self.steps / self._easing
+        decay_factor = 2 / (1 + eased + (eased / 3) ** 2)
+        for weights, parts in zip(self._weights.values(), zip(*by_shard, strict=True), strict=True):
+            if gradients := [part for part in parts if part is not None]:
+                for more in gradients[1:]:
+                    gradients[0] += more
+                weights.descend(gradients[0], rate_factor, decay_factor, share)
 
-    def _draw(self) -> Iterator[tuple[int, float, Batch]]:
-        """Each task, the weight of its loss, and a batch of it."""
-        yield _FORECAST, 1.0, self._sampler.forecast(next(self._labelled))
-        if self._timelines is not None:
-            yield _FILL_IN, _FILL_IN_WEIGHT, self._sampler.fill_in(next(self._timelines), self._generator)
-        if self._pairs is not None:
-            _, earlier, following = next(self._pairs).T
-            yield _RECALL, _RECALL_WEIGHT, self._sampler.recall(earlier + 1 + self._rng.integers(following), earlier)
+    def _draw(self, task: int, rows: Ints, rng: np.random.Generator) -> Batch:
+        if task == _FORECAST:
+            return self._sampler.forecast(rows)
+        return (self._sampler.fill_in if task == _FILL_IN else self._sampler.recall)(rows, rng)
 
-    def _find_gradients(self, batches: list[tuple[int, float, Batch]]) -> None:
-        weights, diseases = {name: part.value for name, part in self._weights.items()}, self._architecture.diseases
-        hidden, layers = weights["hidden"].detach(), self._output_layers(weights)
-        outputs, slopes, inputs, means, sums, centres = [], [], [], [], [], []
-        for task, share, (entries, truth, mask) in batches:
-            factors = damping(truth.new_zeros(len(truth)).index_add_(0, entries.rows, entries.values.square()))
-            entries = entries.where(self._draws(entries.values) > _INPUT_DROPOUT).scaled(1 / (1 - _INPUT_DROPOUT))
-            related, mean = self._sampler.related(entries, len(truth)), self._means
-            if task == _FORECAST:
-                gates = 1 + weights["gate"]
-                entries, mean = entries.scaled(gates.index_select(0, entries.columns)), mean * gates
-            inputs.append(entries._replace(values=entries.values.detach()))
-            means.append(mean.detach())
-            sums.append(_watched(entries.times(hidden, len(truth))))
-            centres.append(_watched(mean @ hidden))
+    def _gradients(self, shard: Shard) -> list[Tensor | None]:
+        task, row_weight, rows, rng = shard
+        inputs, truth, pair_weights = self._draw(task, rows, rng)
+        weights = {name: part.value for name, part in self._weights.items()}
+        hidden, gates = weights["hidden"].detach(), 1 + weights["gate"].detach()[:, None]
+        squares = sparse.csr_array((np.square(inputs.data), inputs.indices, inputs.indptr), shape=inputs.shape)
+        factors = self._tensor(damping(squares @ np.ones(len(hidden), np.float32)))[:, None]
+        inputs.data *= _dropout(inputs.nnz, _INPUT_DROPOUT, rng)
+        inputs.eliminate_zeros()
 
-            units = functional.gelu((weights["hidden_bias"][task] - centres[-1]).addcmul(sums[-1], factors[:, None]))
-            units = units * self._draws(units).gt_(_UNIT_DROPOUT).div_(1 - _UNIT_DROPOUT)
-            second = functional.gelu(torch.addmm(weights["second_bias"][task], units, weights["second"]))
-            units = torch.addmm(units, second, weights["second_to_first"])
-            found = functional.linear(units, layers[task] * weights["gain"][task, :, None], weights["bias"][task])
-            direct = (related * (weights["related"][task] + weights["related_by_disease"][task])).sum(1)
-            # The slope of the log loss; its value is never needed.
-            slope = found.detach()
-            slope[:, :diseases] += direct.detach()
-            slope.sigmoid_().sub_(truth).mul_(mask).mul_(self._output_weights * (share / len(slope)))
-            outputs += [found, direct]
-            slopes += [slope, slope[:, :diseases]]
-        torch.autograd.backward(outputs, slopes)
-        # Twice as fast as the gradient of `embedding_bag`.
-        by_column = Entries.stack(inputs, [len(part) for part in sums]).transposed()
-        weights["hidden"].grad = by_column.times(torch.cat(_gradients(sums)), len(hidden)).addmm_(
-            torch.stack(means, 1), torch.stack(_gradients(centres))
-        )
+        first = hidden * gates if task == _FORECAST else hidden
+        sums = (self._product(inputs, first) * factors - self._means @ first).requires_grad_()
+        units = functional.gelu(sums + weights["hidden_bias"][task])
+        units = units * self._tensor(_dropout(units.numel(), _UNIT_DROPOUT, rng)).view_as(units)
+        second = functional.gelu(torch.addmm(weights["second_bias"][task], units, weights["second"]))
+        units = torch.addmm(units, second, weights["second_to_first"])
+        found = functional.linear(units, *self._output_layer(weights, task))
+        related = self._tensor((inputs @ self._related).toarray()).view(len(rows), RELATIONS, -1)
+        direct = (related * (weights["related"][task] + weights["related_by_outcome"][task])).sum(1)
+        if task == _FORECAST:
+            direct = direct.repeat_interleave(self._intervals, 1)
 
-    def _draws(self, like: Tensor) -> Tensor:
-        return torch.rand(like.shape, generator=self._generator, device=self._sampler.device)
+        # The slope of the log loss; its value is never needed.
+        slope, own = found.detach().clone(), direct.shape[1]
+        slope[:, :own] += direct.detach()
+        slope.sigmoid_().sub_(self._tensor(truth.astype(np.float32)))
+        slope.mul_(self._tensor(pair_weights * np.float32(row_weight)))[:, own:] *= _OTHER_OUTPUT_WEIGHT
+        _, _, *rest = weights.values()
+        # Handed the slopes themselves, autograd would spend seconds importing sympy.
+        surrogate = torch.dot(found.view(-1), slope.view(-1)) + (direct * slope[:, :own]).sum()
+        of_sums, *gradients = torch.autograd.grad(surrogate, [sums, *rest], allow_unused=True)
+        # Several times faster than the gradient of `embedding_bag`.
+        of_first = self._product(inputs.tocsc(), of_sums * factors).addr_(self._means, of_sums.sum(0), alpha=-1)
+        if task != _FORECAST:
+            return [of_first, None, *gradients]
+        of_gates = torch.linalg.vecdot(of_first, hidden)
+        return [of_first.mul_(gates), of_gates, *gradients]
 
-    def _output_layers(self, weights: dict[str, Tensor]) -> tuple[Tensor, ...]:
-        """For each task. What goes with a disease is the first guess at what comes before or after it."""
-        together = torch.addmm(weights["output"], self._sampler.above, weights["output_above"], alpha=0.5)
-        over_time = together + weights["output_over_time"]
-        return over_time, together, over_time
+    def _output_layer(self, weights: dict[str, Tensor], task: int) -> tuple[Tensor, Tensor]:
+        """What goes with a disease is the first guess at what comes before or after it."""
+        layer = torch.addmm(weights["output"], self._above, weights["output_above"], alpha=0.5)
+        layer = (layer if task == _FILL_IN else layer + weights["output_over_time"]) * weights["gain"][task, :, None]
+        if task != _FORECAST or self._intervals == 1:
+            return layer, weights["bias"][task]
+
+        def by_interval(whole: Tensor, departures: Tensor) -> Tensor:
+            own, others = whole[: self._outcomes], whole[self._outcomes :]
+            return torch.cat([own.repeat_interleave(self._intervals, 0) + departures, others])
+
+        return by_interval(layer, weights["interval"]), by_interval(weights["bias"][task], weights["interval_bias"])
+
+    def _product(self, compressed: Matrix, matrix: Tensor) -> Tensor:
+        """A CSR matrix, or the transpose of a CSC one, times a dense one."""
+        places, starts, values = map(self._tensor, (compressed.indices, compressed.indptr[:-1], compressed.data))
+        return functional.embedding_bag(places, matrix, starts, mode="sum", per_sample_weights=values)
+
+    def _tensor(self, array: Matrix) -> Tensor:
+        return torch.as_tensor(array, device=self._architecture.device)
 
     def network(self) -> Network:
         """The forecasting part of the averaged weights, as arrays of its own."""
-        weights, diseases = {name: part.average for name, part in self._weights.items()}, self._architecture.diseases
-        output = self._output_layers(weights)[_FORECAST] * weights["gain"][_FORECAST, :, None]
-        related = _array(weights["related"][_FORECAST] + weights["related_by_disease"][_FORECAST])
+        weights, own = {name: part.average for name, part in self._weights.items()}, self._outcomes * self._intervals
+        output, bias = (part[:own] for part in self._output_layer(weights, _FORECAST))
+        related = _array(weights["related"][_FORECAST] + weights["related_by_outcome"][_FORECAST])
+        direct = self._related @ sparse.vstack([sparse.diags_array(relation) for relation in related], format="csr")
         hidden = weights["hidden"] * (1 + weights["gate"][:, None])
         return Network(
             Linear(_array(hidden), _array(weights["hidden_bias"][_FORECAST] - self._means @ hidden)),
-            Linear(_array(output[:diseases].T), _array(weights["bias"][_FORECAST, :diseases])),
-            self._sampler.links.related
-            @ sparse.vstack([sparse.diags_array(relation) for relation in related], format="csr"),
+            Linear(_array(output.T), _array(bias)),
+            direct[:, np.arange(own) // self._intervals],
             SecondLayer(
                 Linear(_array(weights["second"]), _array(weights["second_bias"][_FORECAST])),
-                _array(weights["second_to_first"] @ output[:diseases].T),
+                _array(weights["second_to_first"] @ output.T),
             ),
         )
 
 
-def _batch_size(labelled: Ints) -> float:
-    return min(2 * float(np.sqrt(len(labelled))), _LARGEST_BATCH)
+def _batch_size(rows: Ints) -> float:
+    return _BATCH * float(np.sqrt(len(rows)))
 
 
-def _watched(tensor: Tensor) -> Tensor:
-    """The tensor, set to keep its gradient."""
-    tensor.requires_grad_().retain_grad()
-    return tensor
-
-
-def _gradients(tensors: list[Tensor]) -> list[Tensor]:
-    return [cast(Tensor, tensor.grad) for tensor in tensors]
+def _dropout(count: int, share: float, rng: np.random.Generator) -> Floats:
+    """Factors whose mean is 1. Random bytes are several times cheaper than random floats."""
+    draws = rng.bit_generator.random_raw(-(-count // 8)).view(np.uint8)[:count]
+    least = round(256 * share)
+    return (draws >= least) * np.float32(256 / (256 - least))
 
 
 def _array(tensor: Tensor) -> Floats:

@@ -1,84 +1,85 @@
 """Training the networks side by side, until their patients held aside stop gaining."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ehrflow_core import Context, Curve, Floats, Ints, Labels, Matrix
-from ehrflow_plugins.predictors.linear.solver import LOGISTIC
+from ehrflow_core import Context, Curve, Floats, Ints
+from ehrflow_plugins.predictors.multitask._batches import Sampler
+from ehrflow_plugins.predictors.multitask._member import Architecture, Member
 from ehrflow_plugins.predictors.multitask.model import Network
 
-if TYPE_CHECKING:
-    from ehrflow_plugins.predictors.multitask._member import Member
-
-_STEPS_A_ROUND = 10, 60
-_MOST_WATCHED = 2500  # rows a member
-_FEWEST_ROUNDS, _PATIENCE = 8, 2
-_LEAST_GAIN = 1e-4
-_FINISHING_SHARE = 0.4  # of the steps so far
+_GROWTH, _FEWEST_STEPS_A_ROUND = 0.3, 8
+_MOST_WATCHED = 20_000  # rows a member
+_FEWEST_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 40, 1.5, 25
+_PATIENCE = 2  # rounds
+_LEAST_GAIN = 0.03  # of all that was gained over the base rates
+_FINISHING_SHARE = 0.5  # of the steps so far
 
 
-def log_loss(margins: Floats, labels: Labels) -> float:
-    """Summed over the eligible pairs."""
-    losses = LOGISTIC.value(np.where(labels.values, margins, -margins))
-    return float(losses.sum(where=labels.eligible, dtype=np.float64))
+class Ensemble:
+    """Member i holds aside the rows of fold i. They stop at one step: a pooled loss steadies that on small data."""
 
+    def __init__(self, sampler: Sampler, folds: Ints, members: int, architecture: Architecture, context: Context):
+        self._data, self._folds, self._context = sampler.data, folds, context
+        self._members = context.threads(
+            lambda fold: Member(sampler, folds != fold, architecture, context.rng("multitask", fold)), range(members)
+        )
 
-def centre_folds(margins: Floats, folds: list[Ints]) -> Floats:
-    """Held-out log-odds with each fold moved to the common mean.
-
-    A model that misses a fold's positives has a lower base rate, which would read as a sign against the scores.
-    """
-    level, moved = margins[np.concatenate(folds)].mean(axis=0), margins.copy()
-    for rows in filter(len, folds):
-        moved[rows] += level - margins[rows].mean(axis=0)
-    return moved
-
-
-def train_together(
-    members: "list[Member]", held_aside: list[Ints], inputs: Matrix, labels: Labels, most_steps: int, context: Context
-) -> tuple[list[Network], Curve]:
-    """All members stop at one step: pooling their held-out losses steadies the choice on small data."""
-    chosen = [context.rng("watched").permutation(rows)[:_MOST_WATCHED] for rows in held_aside]
-    watched = [(inputs[rows], labels.take(rows)) for rows in chosen]
-    pairs = max(sum(int(part.eligible.sum()) for _, part in watched), 1)
-    steps = [0]
-    losses: list[float] = []
-    best: list[Network] = []
-    with context.progress.task("Training networks") as advance:
-
-        def catch_up(number: int) -> tuple[Network, float]:
-            for _ in range(steps[-2], steps[-1]):
-                members[number].step()
-                advance(1)
-            network, (rows, part) = members[number].network(), watched[number]
-            return network, log_loss(network.margins(rows), part)
-
-        while steps[-1] < most_steps and not _has_stalled(losses):
-            steps.append(min(steps[-1] + int(np.clip(steps[-1] // 4, *_STEPS_A_ROUND)), most_steps))
-            networks, parts = zip(*context.threads(catch_up, range(len(members))), strict=True)
-            losses.append(sum(parts) / pairs)
-            if losses[-1] <= min(losses):
-                best = list(networks)
-                for member in members:
+    def train(self, most_steps: int | None) -> tuple[Floats, Curve]:
+        """The log-odds of the labelled rows held aside, NaN elsewhere, and the curve of their loss."""
+        data, rng = self._data, self._context.rng("watched")
+        held_aside = [data.labelled[self._folds[data.labelled] == fold] for fold in range(len(self._members))]
+        watched = [rng.permutation(rows)[:_MOST_WATCHED] for rows in held_aside]
+        inputs, truth = [data.inputs[rows] for rows in watched], data.hazards.take(np.concatenate(watched))
+        pairs = max(float(truth.weights.sum()), 1)
+        base = truth.log_loss(np.broadcast_to(data.hazards.base_log_odds(), truth.values.shape)) / pairs
+        fewest = max(_FEWEST_STEPS, _FEWEST_EPOCHS * self._members[0].steps_an_epoch)
+        most_steps = most_steps or int(fewest / _FEWEST_EPOCHS * _MOST_EPOCHS)
+        steps, losses = [0], list[float]()
+        with self._context.progress.task("Training networks") as advance:
+            while steps[-1] < most_steps and not (steps[-1] >= fewest and _has_stalled(base, losses)):
+                more = max(int(_GROWTH * steps[-1]), _FEWEST_STEPS_A_ROUND, int(fewest / 3) * (not losses))
+                steps.append(min(steps[-1] + more, most_steps))
+                self._descend([1.0] * (steps[-1] - steps[-2]), advance)
+                losses.append(truth.log_loss(np.vstack(self._margins(inputs))) / pairs)
+                for member in self._members if losses[-1] <= min(losses) else ():
                     member.remember()
-    return best, Curve("Training of multitask", "Step", "Held-out loss", tuple(map(float, steps[1:])), tuple(losses))
+        for member in self._members:
+            member.go_back()
+        held_out = np.full((len(self._folds), truth.values[0].size), np.nan, np.float32)
+        held_out[np.concatenate(held_aside)] = np.vstack(self._margins([data.inputs[rows] for rows in held_aside]))
+        curve = Curve("Training of multitask", "Step", "Held-out loss", tuple(map(float, steps[1:])), tuple(losses))
+        return held_out, curve
+
+    def finish(self) -> Network:
+        """Each member trains a little longer, at a falling rate, and now also on the patients that it held aside."""
+        steps = int(_FINISHING_SHARE * self._members[0].steps)
+        for member in self._members:
+            member.learn_from(np.ones(len(self._folds), np.bool_))
+        with self._context.progress.task("Finishing networks", steps) as advance:
+            self._descend(np.linspace(1.3, 0, steps, endpoint=False).clip(max=1).tolist(), advance)
+        return Network.mean([member.network() for member in self._members])
+
+    def _margins(self, inputs: list[Floats]) -> list[Floats]:
+        pairs = zip(self._members, inputs, strict=True)
+        return self._context.threads(lambda pair: pair[0].network().margins(pair[1]), pairs)
+
+    def _descend(self, rates: list[float], advance: Callable[[int], None]) -> None:
+        """A step at each of these shares of the learning rate. Cores beyond one a member take shards of its batches."""
+        threads = -(-self._context.jobs // len(self._members))
+
+        def descend(member: Member) -> None:
+            with ThreadPoolExecutor(threads) as pool:
+                for rate in rates:
+                    member.step(pool.map if threads > 1 else map, rate)
+                    advance(member is self._members[0])
+
+        self._context.threads(descend, self._members)
 
 
-def finish_together(members: "list[Member]", curve: Curve, context: Context) -> Network:
-    """From its best step, each member trains a little longer, now also on the patients that it held aside."""
-    steps = int(_FINISHING_SHARE * curve.x[int(np.argmin(curve.y))])
-    with context.progress.task("Finishing networks", steps * len(members)) as advance:
-
-        def finish(member: "Member") -> Network:
-            member.go_on_with_everyone()
-            for _ in range(steps):
-                member.step()
-                advance(1)
-            return member.network()
-
-        return Network.mean(context.threads(finish, members))
-
-
-def _has_stalled(losses: list[float]) -> bool:
-    return len(losses) >= _FEWEST_ROUNDS and min(losses[-_PATIENCE:]) > min(losses[:-_PATIENCE]) * (1 - _LEAST_GAIN)
+def _has_stalled(base: float, losses: list[float]) -> bool:
+    if len(losses) <= _PATIENCE:
+        return False
+    return min(losses[:-_PATIENCE]) - min(losses) <= _LEAST_GAIN * max(base - min(losses), 0)

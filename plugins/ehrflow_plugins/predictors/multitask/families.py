@@ -5,63 +5,65 @@ A broad concept, such as a short prefix or a CCS group, spans several families.
 """
 
 from collections.abc import Sequence
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import Grouping, Ints, Labels, Matrix, code_key, split_keys
-from ehrflow_core.codes import CCS, broader_concepts, category, group_codes
+from ehrflow_core import Ints, Matrix, code_key, split_keys
+from ehrflow_core.codes import CCS, broader_concepts, category
 
 _FEWEST_PATIENTS = 20
-RELATIONS = 4  # A column counts the disease itself, its category or CCS group, a two-letter prefix, or a one-letter.
+RELATIONS = 4  # A column counts the outcome itself, its category or CCS group, a two-letter prefix, or a one-letter.
 
 
 @frozen(eq=False)
 class Families:
-    """Links, as 0/1 CSR matrices. The outputs are the study's diseases, then other common families."""
+    """Links, as 0/1 CSR matrices. The outputs are the study's outcomes, then other common families."""
 
     members: Matrix  # columns x families
     spans: Matrix  # families x broad concepts
     broad_columns: Matrix  # columns x broad concepts
     outputs: Matrix  # families x outputs
-    related: Matrix  # columns x (RELATIONS * diseases)
+    related: Matrix  # columns x (RELATIONS * outcomes)
 
     @classmethod
-    def of(cls, origins: Sequence[str], timelines: Matrix, labels: Labels, most_others: int) -> Self:
-        """`timelines` has a row for each patient, and says which families are common."""
+    def of(cls, origins: Sequence[str], timelines: Matrix, codes: Sequence[Sequence[str]], most_others: int) -> Self:
+        """`timelines` has a row for each patient, and says which families are common. `codes` make each outcome."""
         from scipy import sparse
 
         keys = pl.Series(origins, dtype=pl.String)
-        columns = split_keys(keys).with_columns(key=keys).with_row_index("column").filter(kind="diagnosis")
+        every = split_keys(keys).with_columns(key=keys).with_row_index("column")
+        columns = every.filter(kind="diagnosis")
         is_broad = (pl.col("system") == CCS) | category().is_null()
-        narrow = columns.filter(~is_broad).with_columns(family=_numbers(pl.format("{}:{}", "system", category())))
-        named = group_codes(narrow, cast(Grouping, labels.grouping))["disease"]
-        places = pl.Series(range(len(labels.diseases)), dtype=pl.Int32)
-        narrow = narrow.with_columns(
-            disease=named.replace_strict(pl.Series(labels.diseases), places, default=None, return_dtype=pl.Int32)
-        )
+        family_key = pl.format("{}:{}", "system", category()).alias("family_key")
+        narrow = columns.filter(~is_broad).with_columns(family_key, family=_numbers(family_key))
         above = broader_concepts(narrow).filter(is_broad)
-        above = above.with_columns(code_key(), *narrow[above["row"]].select("family", "disease"))
+        above = above.with_columns(code_key(), narrow["family"].gather(above["row"]))
         above = above.with_columns(concept=_numbers(pl.col("key")))
         broad = columns.join(above.select("key", "concept").unique(), on="key")
 
-        width, diseases = len(origins), len(labels.diseases)
+        keys = pl.Series([key for part in codes for key in part], dtype=pl.String)
+        places = np.repeat(np.arange(len(codes)), [len(part) for part in codes])
+        defining = split_keys(keys).with_columns(key=keys, outcome=places)
+        diagnoses = defining.filter(kind="diagnosis").with_columns(family_key)
+        width, outcomes = len(origins), len(codes)
         count, concepts = narrow["family"].n_unique(), above["concept"].n_unique()
         members = _links(narrow, "column", "family", (width, count))
-        targets = _links(narrow, "family", "disease", (count, diseases))
+        families = narrow.select("family_key", "family").unique()
+        targets = _links(diagnoses.join(families, on="family_key"), "family", "outcome", (count, outcomes))
         patients = np.bincount((abs(timelines) @ members).indices, minlength=count)
-        # A family that makes up a whole disease, and nothing else, has its output already.
-        alone = (targets @ targets.sum(axis=0) == 1) & (labels.grouping != "exact")
-        patients[alone] = 0
+        # A family that makes up a whole outcome has its output already.
+        patients[targets @ (targets.sum(axis=0) == 1) > 0] = 0
         others = np.argsort(-patients, kind="stable")[: min(most_others, (patients >= _FEWEST_PATIENTS).sum())]
 
-        own = _links(narrow, "column", "disease", (width, diseases))
-        pairs = broad.join(above.select("concept", "disease").unique(), on="concept")
+        own = _links(every.join(defining, on="key"), "column", "outcome", (width, outcomes))
+        parents = broader_concepts(diagnoses).filter(is_broad)
+        pairs = columns.join(parents.select(code_key(), diagnoses["outcome"].gather(parents["row"])).unique(), on="key")
         length = pl.when(pl.col("system") == CCS).then(0).otherwise(pl.col("code").str.len_chars())
         group, two, one = (
-            _links(pairs.filter(chosen), "column", "disease", (width, diseases))
+            _links(pairs.filter(chosen), "column", "outcome", (width, outcomes))
             for chosen in (length == 0, length >= 2, length == 1)
         )
         return cls(
@@ -69,7 +71,7 @@ class Families:
             spans=_links(above, "family", "concept", (count, concepts)),
             broad_columns=_links(broad, "column", "concept", (width, concepts)),
             outputs=sparse.hstack([targets, sparse.eye_array(count, format="csr")[:, others]], "csr", np.float32),
-            related=sparse.hstack([own, members @ targets - own + group, two, one], format="csr"),
+            related=sparse.hstack([own, (members @ targets - own).maximum(0) + group, two, one], format="csr"),
         )
 
     def slots(self) -> tuple[Ints, Ints]:

@@ -1,4 +1,4 @@
-"""A trained multitask model. It predicts with numpy alone."""
+"""A trained multitask model. It predicts without torch."""
 
 from typing import Self
 
@@ -6,8 +6,10 @@ import numpy as np
 from attrs import frozen
 
 from ehrflow_core import Curve, Features, Floats, Ints, Matrix
+from ehrflow_plugins.predictors.hazards import cumulative_risks
 from ehrflow_plugins.predictors.linear.solver import Linear, column_scales
 from ehrflow_plugins.predictors.sampling import commonest_columns, filled_rows
+from ehrflow_plugins.predictors.trees.gbm import FittedGbm
 
 # Inputs are multiplied by (squared length + _OFFSET) ** _DAMPING, so that a long history does not swamp the units.
 _OFFSET, _DAMPING, _GAIN = 4.0, -0.25, 2.4
@@ -116,23 +118,28 @@ def _gelu(sums: Floats) -> Floats:
 
 @frozen(eq=False)
 class FittedMultitask:
-    """Log-odds are those of the network and of the linear model, mixed. A part with no share is left out."""
+    """The hazards' log-odds are those of the parts, blended. A part with no share is left out."""
 
     inputs: Inputs
     network: Network | None
     linear: Linear | None
     linear_share: float
     curves: tuple[Curve, ...]
+    trees: FittedGbm | None = None
+    tree_share: float = 0.0
+    intervals: int = 1
+    shifts: Floats | None = None
 
-    def predict(self, features: Features) -> Floats:
+    def margins(self, matrix: Matrix) -> Floats:
         parts = []
         if self.network is not None:
-            parts.append((1 - self.linear_share) * self.network.margins(self.inputs.of(features.matrix)))
+            parts.append((1 - self.linear_share - self.tree_share) * self.network.margins(self.inputs.of(matrix)))
         if self.linear is not None:
-            parts.append(self.linear_share * self.linear.margins(features.matrix))
-        return probabilities(np.sum(parts, axis=0))
+            parts.append(self.linear_share * self.linear.margins(matrix))
+        if self.trees is not None:
+            parts.append(self.tree_share * self.trees.margins(matrix))
+        margins: Floats = np.sum(parts, axis=0)
+        return margins if self.shifts is None else margins + self.shifts
 
-
-def probabilities(margins: Floats) -> Floats:
-    risks: Floats = 1 / (1 + np.exp(-np.clip(margins, -30, 15)))
-    return risks
+    def predict(self, features: Features) -> Floats:
+        return cumulative_risks(self.margins(features.matrix), self.intervals)

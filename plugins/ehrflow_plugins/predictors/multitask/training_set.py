@@ -6,6 +6,7 @@ import numpy as np
 from attrs import frozen
 
 from ehrflow_core import Bools, Ints, Labels, Matrix
+from ehrflow_plugins.predictors.hazards import Hazards
 from ehrflow_plugins.predictors.multitask.families import Families
 
 _CASE_PATIENT_WEIGHT = 3  # Those who make a case are more like the patients to be scored than the rest are.
@@ -13,7 +14,8 @@ _CASE_PATIENT_WEIGHT = 3  # Those who make a case are more like the patients to 
 
 def fullest_rows(inputs: Matrix, labels: Labels) -> Ints:
     """One row a patient: the whole timeline if there is one, or else the row with most in it."""
-    order = np.lexsort((np.diff(inputs.indptr), ~labels.eligible.any(axis=1), labels.patients))
+    sizes = np.count_nonzero(inputs, axis=1) if isinstance(inputs, np.ndarray) else np.diff(inputs.indptr)
+    order = np.lexsort((sizes, ~labels.eligible.any(axis=1), labels.patients))
     ends: Ints = np.cumsum(np.unique(labels.patients, return_counts=True)[1])
     return order[ends - 1]
 
@@ -25,17 +27,20 @@ class TrainingSet:
     inputs: Matrix
     families: Matrix  # rows x families
     has: Bools  # rows x outputs
-    targets: Bools  # given rows x outputs: the labels
-    at_risk: Bools  # given rows x outputs: which labels count
+    hazards: Hazards  # of the given rows
+    others_next: Bools  # given rows x other outputs: new in the patient's next row
+    others_at_risk: Bools
     labelled: Ints
     timelines: Ints  # to fill in; a row is repeated to be drawn more often
     pairs: Ints  # (pairs, 3): a labelled row, its increment, and how many increments of its patient follow that one
 
     @classmethod
-    def of(cls, inputs: Matrix, labels: Labels, links: Families, has_origin: Bools, fullest: Ints) -> Self:
+    def of(
+        cls, inputs: Matrix, labels: Labels, hazards: Hazards, links: Families, has_origin: Bools, fullest: Ints
+    ) -> Self:
         from scipy import sparse
 
-        diseases = len(labels.diseases)
+        _, outcomes, intervals = hazards.values.shape
         families = abs(inputs) @ links.members
         # Labels carry no dates, but a patient's rows grow with time.
         order = np.lexsort((inputs @ has_origin.astype(np.float32), np.diff(families.indptr), labels.patients))
@@ -46,12 +51,12 @@ class TrainingSet:
 
         families = sparse.vstack([families, abs(increments) @ links.members], format="csr")
         has = (families @ links.outputs).astype(np.bool_).toarray()
-        has[: len(labels), :diseases] |= labels.present
-        is_labelled = np.asarray(labels.eligible.any(axis=1))
+        has[: len(labels), :outcomes] |= labels.present[:, ::intervals]
+        is_labelled = hazards.labelled
         places = np.flatnonzero(is_labelled[order] & (following > 0))
-        targets, at_risk = np.zeros((2, len(labels), has.shape[1]), np.bool_)
-        targets[order[places]], at_risk[order[places]] = has[len(labels) + places + 1], ~has[order[places]]
-        targets[:, :diseases], at_risk[:, :diseases] = labels.values, labels.eligible
+        others_next, others_at_risk = np.zeros((2, len(labels), has.shape[1] - outcomes), np.bool_)
+        others_at_risk[order[places]] = ~has[order[places], outcomes:]
+        others_next[order[places]] = has[len(labels) + places + 1, outcomes:] & others_at_risk[order[places]]
 
         diagnosed = np.diff(families.indptr) > 0
         timelines, places = fullest[diagnosed[fullest]], places[diagnosed[len(labels) + places]]
@@ -60,8 +65,9 @@ class TrainingSet:
             inputs=sparse.vstack([inputs, increments], format="csr"),
             families=families,
             has=has,
-            targets=targets,
-            at_risk=at_risk,
+            hazards=hazards,
+            others_next=others_next,
+            others_at_risk=others_at_risk,
             labelled=np.flatnonzero(is_labelled),
             timelines=np.repeat(timelines, np.where(is_case, _CASE_PATIENT_WEIGHT, 1)),
             pairs=np.stack([order[places], len(labels) + places, following[places]], axis=1),

@@ -1,15 +1,19 @@
 """Boosting with LightGBM."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import lightgbm
 import numpy as np
 
-from ehrflow_core import Floats, Ints, Labels, Matrix
+from ehrflow_core import Bools, Context, Floats, Ints, Matrix
+from ehrflow_plugins.predictors.hazards import Hazards, unstacked
 
 _ROUNDS_A_CHECK = 10
-_PATIENCE = 2  # checks
+_PATIENCE = 20  # rounds
+_LEAST_GAIN = 5e-4
 _NEGATIVES_A_POSITIVE, _FEWEST_NEGATIVES = 15, 2000
 
 
@@ -24,7 +28,7 @@ class Bins:
     def __reduce__(self) -> tuple[Any, ...]:
         return Bins, (self.matrix, self.parameters)
 
-    def of_rows(self, rows: Ints, labels: Floats, start: float) -> lightgbm.Dataset:
+    def of_rows(self, rows: Ints, labels: Bools, starts: Floats) -> lightgbm.Dataset:
         from scipy import sparse
 
         with self._lock:
@@ -32,55 +36,61 @@ class Bins:
                 matrix = sparse.csr_matrix(self.matrix) if sparse.issparse(self.matrix) else self.matrix
                 self._whole = lightgbm.Dataset(matrix, np.zeros(matrix.shape[0]), params=self.parameters).construct()
             part = self._whole.subset(rows.tolist()).construct()
-        return part.set_label(labels[rows]).set_init_score(np.full(len(rows), start))
+        return part.set_label(labels[rows]).set_init_score(starts[rows])
 
 
 def boost(
-    bins: Bins, labels: Labels, folds: Ints, most_rounds: int, disease: tuple[int, float, int]
+    bins: Bins, hazards: Hazards, folds: Ints, most_rounds: int, context: Context, outcome: int
 ) -> tuple[tuple[str, ...], Floats]:
-    """A booster for each inner fold, as text, and their held-out risks. They stop where these are best together."""
-    column, start, seed = disease
-    eligible, values = labels.eligible[:, column], labels.values[:, column].astype(np.float32)
-    boosters, held_aside = [], []
-    for fold in np.unique(folds[eligible]):
-        inside, outside = np.flatnonzero(eligible & (folds != fold)), np.flatnonzero(eligible & (folds == fold))
-        if 0 < values[inside].sum() < len(inside):
-            kept, weights = _fewer_negatives(inside, values, np.random.default_rng([seed, fold]))
-            booster = lightgbm.Booster(bins.parameters, bins.of_rows(kept, values, start).set_weight(weights))
-            boosters.append(booster.add_valid(bins.of_rows(outside, values, start), "held aside"))
-            held_aside.append(outside)
+    """A booster for each inner fold, as text, and what they add to the log-odds of the stacked rows held aside.
 
-    held_out = np.full(len(labels), np.nan, np.float32)
-    losses: list[float] = []
-    best, latest = 0, held_out.copy()
-    for done in range(0, most_rounds * bool(boosters), _ROUNDS_A_CHECK):
-        loss = 0.0
-        for booster, rows in zip(boosters, held_aside, strict=True):
-            for _ in range(min(_ROUNDS_A_CHECK, most_rounds - done)):
-                booster.update()
-            loss += booster.eval_valid(_loss_and_scores(latest, rows))[0][2]
-        losses.append(loss)
-        if loss <= min(losses):
-            best, held_out = done + _ROUNDS_A_CHECK, latest.copy()
-        if len(losses) - 1 - np.argmin(losses) >= _PATIENCE:
-            break
-    return tuple(booster.model_to_string(best) for booster in boosters), held_out
+    They stop together, at the round where their held-out loss is lowest.
+    """
+    hazards = Hazards(hazards.values[:, [outcome]], hazards.weights[:, [outcome]])
+    values, weights = hazards.stacked()
+    values, weights = values[:, 0], weights[:, 0]
+    starts = np.repeat(hazards.base_log_odds()[0], len(folds))
+    folds = np.tile(folds, hazards.values.shape[2])
+    held_out = np.zeros(len(folds), np.float32)
+    latest = held_out.copy()
+
+    def prepare(fold: int) -> lightgbm.Booster | None:
+        inside, outside = np.flatnonzero((weights > 0) & (folds != fold)), np.flatnonzero(folds == fold)
+        if not 0 < values[inside].sum() < len(inside):
+            return None
+        kept, factors = _fewer_negatives(inside, values, context.rng("negatives", outcome, fold))
+        training = bins.of_rows(kept, values, starts).set_weight(weights[kept] * factors)
+        booster = lightgbm.Booster(bins.parameters | {"seed": context.draw_seed("trees", outcome, fold)}, training)
+        return booster.add_valid(bins.of_rows(outside, values, starts), "held aside")
+
+    def advance(rounds: int, fold: int) -> None:
+        def keep(risks: Floats, _: lightgbm.Dataset) -> tuple[str, float, bool]:
+            """As a metric, this is shown the risks, which saves predicting them again."""
+            risks = risks.clip(1e-12, 1 - 1e-12)
+            latest[folds == fold] = np.log(risks / (1 - risks)) - starts[folds == fold]
+            return "", 0, False
+
+        for _ in range(rounds):
+            boosters[fold].update()
+        boosters[fold].eval_valid(keep)
+
+    numbers = np.unique(folds).tolist()
+    best, lowest = 0, np.inf
+    with ThreadPoolExecutor(context.jobs) as pool:
+        boosters = {fold: booster for fold, booster in zip(numbers, pool.map(prepare, numbers), strict=True) if booster}
+        for done in range(0, most_rounds * bool(boosters), _ROUNDS_A_CHECK):
+            list(pool.map(partial(advance, min(_ROUNDS_A_CHECK, most_rounds - done)), boosters))
+            loss = hazards.log_loss(unstacked((latest + starts)[:, None], hazards.values.shape[2]))
+            if loss < lowest * (1 - _LEAST_GAIN):
+                best, lowest, held_out = done + _ROUNDS_A_CHECK, loss, latest.copy()
+            elif done + _ROUNDS_A_CHECK - best >= _PATIENCE:
+                break
+    return tuple(booster.model_to_string(best) for booster in boosters.values()), held_out
 
 
-def _fewer_negatives(rows: Ints, values: Floats, rng: np.random.Generator) -> tuple[Ints, Floats]:
-    """Rows and their weights. For a rare disease, further negatives cost time and tell next to nothing."""
-    positive = values[rows] > 0
+def _fewer_negatives(rows: Ints, values: Bools, rng: np.random.Generator) -> tuple[Ints, Floats]:
+    """Rows and their weights. For a rare outcome, further negatives cost time and tell next to nothing."""
+    positive = values[rows]
     share = min(max(_NEGATIVES_A_POSITIVE * positive.sum(), _FEWEST_NEGATIVES) / (~positive).sum(), 1)
     kept = positive | (rng.random(len(rows)) < share)
     return rows[kept], np.where(positive[kept], 1, 1 / share)
-
-
-def _loss_and_scores(scores: Floats, rows: Ints) -> Any:
-    """A LightGBM metric that also keeps the risks it is shown, which saves predicting them again."""
-
-    def metric(risks: Floats, data: lightgbm.Dataset) -> tuple[str, float, bool]:
-        scores[rows] = risks
-        chances = np.where(np.asarray(data.get_label()) > 0, risks, 1 - risks)
-        return "loss", -float(np.log(np.maximum(chances, 1e-15)).sum()), False
-
-    return metric

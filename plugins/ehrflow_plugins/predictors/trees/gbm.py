@@ -7,19 +7,21 @@ import numpy as np
 from attrs import frozen
 
 from ehrflow_core import Context, Features, Floats, Form, Ints, Labels, Matrix, ModelError, hookimpl, option
-from ehrflow_plugins.predictors.linear.solver import LOGISTIC
+from ehrflow_plugins.predictors.hazards import Hazards, cumulative_risks, stacked_rows, unstacked
 from ehrflow_plugins.predictors.sampling import commonest_columns, filled_rows, sample_rows
 from ehrflow_plugins.predictors.trees.forests import Forests
 
 _INNER_FOLDS = 3
 _MOST_VALUES = 30_000_000
+_COLUMN_WISE_FROM = 0.08  # the share of non-zeros
 
 
 @frozen(eq=False)
 class Boosters:
-    """Each disease's boosters, in LightGBM's own text format."""
+    """Each outcome's boosters, in LightGBM's own text format."""
 
     columns: Ints
+    intervals: int
     models: tuple[tuple[str, ...], ...]
 
     @cached_property
@@ -32,26 +34,30 @@ class Boosters:
             raise ModelError("The model's trees are damaged. Fit it again.") from None
 
     def means(self, matrix: Matrix) -> Floats:
+        """(cases, outcomes x intervals)."""
         from scipy import sparse
 
-        chosen = (sparse.csr_matrix if sparse.issparse(matrix) else np.asarray)(matrix[:, self.columns])
-        means = np.zeros((matrix.shape[0], len(self.models)), np.float32)
-        for disease, boosters in enumerate(self._loaded if len(means) else ()):
+        rows = stacked_rows(matrix[:, self.columns], self.intervals)
+        rows = sparse.csr_matrix(rows) if sparse.issparse(rows) else rows
+        means = np.zeros((rows.shape[0], len(self.models)), np.float32)
+        for outcome, boosters in enumerate(self._loaded if len(means) else ()):
             for booster in boosters:
-                means[:, disease] += booster.predict(chosen, raw_score=True, num_threads=1) / len(boosters)
-        return means
+                means[:, outcome] += booster.predict(rows, raw_score=True, num_threads=1) / len(boosters)
+        return unstacked(means, self.intervals).reshape(matrix.shape[0], len(self.models) * self.intervals)
 
 
 @frozen(eq=False)
 class FittedGbm:
     forests: Boosters | Forests  # Format 1 holds the latter.
     intercepts: Floats  # the log-odds that the trees add to
+    intervals: int = 1
+
+    def margins(self, matrix: Matrix) -> Floats:
+        margins: Floats = self.forests.means(matrix) + self.intercepts
+        return margins
 
     def predict(self, features: Features) -> Floats:
-        from scipy.special import expit
-
-        risks: Floats = expit(self.forests.means(features.matrix) + self.intercepts)
-        return risks
+        return cumulative_risks(self.margins(features.matrix), self.intervals)
 
 
 @frozen(kw_only=True)
@@ -61,9 +67,8 @@ class Gbm:
     Three boosters, each with a third of the patients held aside, are averaged.
     """
 
-    needs: ClassVar[Form] = Form.MATRIX
-    gives_probabilities: ClassVar[bool] = True
-    learns_from_extras: ClassVar[bool] = True
+    needs: ClassVar[Form] = Form.MATRIX | Form.EXTRA_ROWS
+    gives: ClassVar[Form] = Form.PROBABILITIES
 
     rounds: int = option(500, "Most trees of a booster.", minimum=1, maximum=10_000)
     learning_rate: float = option(0.08, "The share of each tree's correction that is taken.", minimum=1e-4, maximum=1)
@@ -72,6 +77,7 @@ class Gbm:
     l2: float = option(20.0, "The L2 penalty on the leaves' values.", minimum=0, maximum=1e9)
     feature_share: float = option(0.2, "The share of columns that each tree may use.", minimum=1e-3, maximum=1)
     max_columns: int = option(2000, "Use at most this many columns, those that are least often zero.", minimum=1)
+    random_thresholds: bool = option(False, "Try one random threshold a column, which gives smoother risks.")
     earlier_cutoffs: bool = option(True, "Also learn from the training patients' earlier cutoffs.")
 
     def fit(self, features: Features, labels: Labels, context: Context) -> FittedGbm:
@@ -79,26 +85,31 @@ class Gbm:
 
     def fit_held_out(self, features: Features, labels: Labels, context: Context) -> tuple[FittedGbm, Floats]:
         """Each row is scored by the booster that saw no row of its patient."""
+        hazards = Hazards.of(labels)
+        wanted = ~labels.extra | (hazards.labelled & self.earlier_cutoffs)
+        rows = sample_rows(features.matrix, labels, wanted, _MOST_VALUES, context)
+        folds = labels.take(rows).inner_folds(_INNER_FOLDS, context.rng("gbm"))
+        fitted, held_out = self.boost(features.matrix[rows], hazards.take(rows), folds, context)
+        scores = np.full(labels.values.shape, np.nan, np.float32)
+        scores[rows] = cumulative_risks(held_out, fitted.intervals)
+        return fitted, scores
+
+    def boost(self, matrix: Matrix, hazards: Hazards, folds: Ints, context: Context) -> tuple[FittedGbm, Floats]:
+        """The model, and each row's log-odds from the booster that held its fold aside."""
         from ehrflow_plugins.predictors.trees._boost import Bins, boost
 
-        wanted = ~labels.extra | (labels.eligible.any(axis=1) & self.earlier_cutoffs)
-        rows = sample_rows(features.matrix, labels, wanted, _MOST_VALUES, context)
-        used = labels.take(rows)
-        positives = used.values.sum(axis=0, dtype=np.float32)
-        intercepts = LOGISTIC.constant(positives, used.eligible.sum(axis=0, dtype=np.float32) - positives)
-        matrix = features.matrix[rows]
+        _, outcomes, intervals = hazards.values.shape
+        filled = filled_rows(matrix)
         # With no column at all LightGBM refuses to start.
-        columns = commonest_columns(filled_rows(matrix) + 1, self.max_columns)
-        bins = Bins(matrix[:, columns], self._parameters(context))
-        folds = used.inner_folds(_INNER_FOLDS, context.rng("gbm"))
-        diseases = [
-            (place, float(intercepts[place]), context.draw_seed("gbm", name))
-            for place, name in enumerate(labels.diseases)
-        ]
-        grown = context.map("Boosting trees", boost, diseases, bins, used, folds, self.rounds)
-        scores = np.full(labels.values.shape, np.nan, np.float32)
-        scores[rows] = np.stack([held_out for _, held_out in grown], axis=1)
-        return FittedGbm(Boosters(columns, tuple(models for models, _ in grown)), intercepts), scores
+        columns = commonest_columns(filled + 1, self.max_columns)
+        layout = "force_col_wise" if filled[columns].mean() > _COLUMN_WISE_FROM * len(folds) else "force_row_wise"
+        bins = Bins(stacked_rows(matrix[:, columns], intervals), self._parameters(context) | {layout: True})
+        each = Context(seed=context.seed, jobs=1 if outcomes >= 4 * context.jobs else context.jobs)
+        grown = context.map("Boosting trees", boost, range(outcomes), bins, hazards, folds, self.rounds, each)
+        intercepts = hazards.base_log_odds().ravel()
+        held_out = unstacked(np.stack([added for _, added in grown], axis=1), intervals).reshape(len(folds), -1)
+        boosters = Boosters(columns, intervals, tuple(models for models, _ in grown))
+        return FittedGbm(boosters, intercepts, intervals), held_out + intercepts
 
     def _parameters(self, context: Context) -> dict[str, object]:
         return {
@@ -111,7 +122,7 @@ class Gbm:
             "feature_fraction": self.feature_share,
             "max_bin": 31,
             "use_missing": False,
-            "force_row_wise": True,
+            "extra_trees": self.random_thresholds,
             "deterministic": True,
             "seed": context.draw_seed("gbm"),
             "num_threads": 1,
