@@ -16,7 +16,7 @@ from ehrflow_core.tables.parts import column_name, matching
 from ehrflow_core.tables.secrets import redact
 from ehrflow_core.tables.stored import Stored
 from ehrflow_core.tables.table import Table
-from ehrflow_core.tables.tallies import Action, Tallies
+from ehrflow_core.tables.tallies import Action, Tallies, listed
 
 __all__ = [
     "UNREAD_TABLES",
@@ -39,6 +39,7 @@ __all__ = [
     "Text",
     "Time",
     "column_name",
+    "listed",
     "matching",
     "open_file",
     "open_tables",

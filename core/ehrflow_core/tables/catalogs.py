@@ -20,10 +20,11 @@ EXCEL = re.compile(r"(?i)\.(xlsx|xlsm|xlsb|xls|ods)$")
 _PARQUET = re.compile(r"(?i)(\.snappy|\.zstd|\.gz)?\.(parquet|parq|pq)$")
 _DELIMITED = re.compile(r"(?i)\.(csv|tsv|txt|tab|psv)(\.gz|\.zst)?$|\.gz$")
 _HIDDEN = re.compile(r"\.|~\$|__MACOSX$|_temporary$")
-_PAPERWORK = re.compile(
+PAPERWORK = re.compile(
     r"(?i)(readme|licen[cs]e|copying|change(s|log)|sha\d+sums|synthetic|thumbs|desktop)(\.\w+)?$"
     r"|.*\.(md|rst|pdf|docx?|html?|toml|log|sql|py|r|ipynb|crc)$|_SUCCESS$"
 )
+_SHARD = re.compile(r"(?i)((part|data|chunk|shard|batch)[-_]?)?\d")  # goes by the name of its folder
 _DEEPEST = 5
 
 
@@ -82,10 +83,13 @@ class Files:
     files: dict[PurePosixPath, Stored]
 
     def names(self) -> list[str]:
-        return [stem_of(path.name) or "" for path in tables_among(self.files)]
+        named = (
+            path.parent if _SHARD.match(path.name) and path.parent.name else path for path in tables_among(self.files)
+        )
+        return [stem_of(path.name) or path.name for path in named]
 
     def contents(self) -> dict[str, str]:
-        return {file.label: str(path) for path, file in self.files.items() if not _PAPERWORK.match(path.name)}
+        return {file.label: str(path) for path, file in self.files.items() if not PAPERWORK.match(path.name)}
 
     def parts(self, name: str) -> Sequence[Part]:
         name = plain(stem_of(name) or name)

@@ -1,5 +1,6 @@
 """Opening whatever `--data` names."""
 
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
@@ -9,6 +10,7 @@ from attrs import evolve, frozen
 from ehrflow_core import Context, DataError, Location, OptionError
 from ehrflow_core.tables.catalogs import (
     EXCEL,
+    PAPERWORK,
     Catalog,
     Files,
     Named,
@@ -27,6 +29,7 @@ from ehrflow_core.tables.parts import matching, plain
 from ehrflow_core.tables.secrets import redact
 from ehrflow_core.tables.stored import Stored
 from ehrflow_core.tables.table import Table
+from ehrflow_core.tables.tallies import listed
 from ehrflow_core.tables.typed import Frame, Sheet, sheet_names
 
 _KINDS = "a folder of tables, a zip, an Excel workbook, a DuckDB or SQLite file, or a postgresql:// URL"
@@ -49,6 +52,9 @@ class Tables:
         """Whether the simulator's marker, SYNTHETIC.txt, is among the files."""
         return "synthetic" in map(plain, self.catalog.names())
 
+    def names(self) -> list[str]:
+        return sorted({name for name in self.catalog.names() if not PAPERWORK.match(name)})
+
     def unread(self) -> list[str]:
         """The files, sheets or tables that nothing has asked for yet."""
         return self.tallies.never_found()
@@ -68,20 +74,18 @@ class Tables:
 
     def gather(self, patterns: Iterable[str], advice: str = "") -> Table:
         """One table made of all those that these names or patterns match; see `matching`."""
-        names = sorted(set(self.catalog.names()))
         found = []
         for pattern in patterns:
             stem = stem_of(pattern) or pattern
-            several = [] if self.exists(pattern) and "*" not in pattern else matching(stem, names)
+            several = [] if self.exists(pattern) and "*" not in pattern else matching(stem, self.names())
             found += [self.require(name, advice=advice) for name in several or [pattern]]
         return evolve(found[0], parts=list({part.label: part for table in found for part in table.parts}.values()))
 
     def require(self, *names: str, advice: str = "") -> Table:
         if (table := self.find(*names, advice=advice)) is None:
-            found = sorted(set(self.catalog.names()))
-            listed = ", ".join(found[:20]) + (", ..." if len(found) > 20 else "")
+            shown = textwrap.shorten(listed(self.names()), 500, placeholder=" ...")
             raise DataError(
-                f"{self.label} has no table {names[0]!r}. It holds: {listed or 'no tables'}. "
+                f"{self.label} has no table {names[0]!r}. It holds: {shown or 'no tables'}. "
                 + (advice or "Add the table, or check --data and --source.")
             )
         return table
@@ -95,14 +99,15 @@ def open_tables(
     schema: str | None = None,
     dates: DateOrder | None = None,
     decimal: DecimalMark = "auto",
+    schema_flag: str | None = None,
 ) -> Tables:
     """Messages name the options `--SOURCE.schema` and, if `dates` is given, `--SOURCE.dates` and `--SOURCE.decimal`."""
     location = location if isinstance(location, Mapping) else str(location)
-    catalog = _open(location)
+    catalog, schema_flag = _open(location), schema_flag or f"--{source}.schema"
     if isinstance(catalog, Postgres | DuckDb | Sqlite):
-        catalog = Schemas(list_tables(catalog), schema, f"--{source}.schema")
+        catalog = Schemas(list_tables(catalog), schema, schema_flag)
     elif schema is not None:
-        raise OptionError(f"--{source}.schema applies to a database, and {redact(location)} is none. Leave it out.")
+        raise OptionError(f"{schema_flag} applies to a database, and {redact(location)} is none. Leave it out.")
     settings = Settings(source, dates or "auto", decimal, settable=dates is not None)
     return Tables(redact(location), catalog, settings, context, Ledger(catalog.contents()))
 

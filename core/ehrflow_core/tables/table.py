@@ -106,7 +106,7 @@ class Table:
             f"\0{name}": AnyText(name, optional=True) for name in chosen if plain(name) and counts[plain(name)] == 1
         }
 
-    def batches(self, columns: Mapping[str, Column], *, keep_gaps: bool = False) -> Iterator[pl.DataFrame]:
+    def batches(self, columns: Mapping[str, Column], *, keep_gaps: bool = False) -> Generator[pl.DataFrame, None, None]:
         """The columns, under their keys. Rows in which they are all empty are passed over.
 
         With `keep_gaps` only blank lines are, so that the caller can number the rows.

@@ -51,6 +51,24 @@ def as_claims(plain):
     return {name: table.rename(names, strict=False) for name, table in tables.items()}
 
 
+def with_own_names(plain):
+    """A table for each kind, with a dictionary and columns that nothing needs."""
+    tables = {
+        "Demographics": ("patients", {"birth_date": "Date Of Birth", "sex": "Gender", "death_date": "DOD"}),
+        "IP_Visits": ("encounters", {"start": "AdmitDate", "end": "DischargeDate"}),
+        "ProblemCoding": ("diagnoses", {"date": "DxDate", "code": "ICD", "system": "ICDVersion"}),
+        "Surgery": ("procedures", {"date": "PerformedOn", "code": "ProcCode", "system": "CodeType"}),
+        "Pharmacy": ("medications", {"date": "OrderTime", "code": "DrugName"}),
+        "T_0042": ("labs", {"date": "ResultedAt", "code": "TestName", "value": "ResultVal", "flag": "Abnormal"}),
+        "Letters": ("notes", {"date": "Signed", "text": "Body"}),
+    }
+    ids = {"patient_id": "HospNo", "encounter_id": "Visit #"}
+    own = {name: plain[table].rename(ids | names, strict=False) for name, (table, names) in tables.items()}
+    own = {name: table.with_row_index("RowID") for name, table in own.items()}
+    own["Demographics"] = own["Demographics"].with_columns(Surname=pl.format("Zebedee{}", "HospNo"))
+    return own | {"Wards": pl.DataFrame({"Ward": ["A"], "Beds": [12]})}
+
+
 def assert_same_records(records, expected):
     for table in ("patients", "encounters", "events", "codes"):
         assert_frame_equal(getattr(records, table), getattr(expected, table))

@@ -1,0 +1,1 @@
+"""Drafting a mapping file from the names and contents of an extract: the `init` command."""
