@@ -12,6 +12,7 @@ NAMES = (
     "parquet_loading",
     "fhir_loading",
     "assembling",
+    "cases",
     "tagging",
     "sda",
     "forests",

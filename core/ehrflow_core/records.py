@@ -8,6 +8,7 @@ import datetime as dt
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, TypeAlias, overload
 
+import numpy as np
 import polars as pl
 from attrs import Factory, evolve, frozen
 
@@ -156,15 +157,22 @@ class Records:
 
         The columns are patient, number (from 0 within the patient), start and end.
         """
-        reached = pl.col("end").cum_max().shift().over("patient")
-        opens_stay = (pl.col("start") > reached).fill_null(True)
-        marked = self.encounters.with_columns(stay=opens_stay.cum_sum().cast(pl.Int32) - 1)
-        stays = (
-            marked.group_by("stay", maintain_order=True)
-            .agg(pl.col("patient").first(), pl.col("start").min(), pl.col("end").max())
-            .select("patient", (pl.col("stay") - pl.col("stay").min().over("patient")).alias("number"), "start", "end")
+        patients, starts, ends = (
+            self.encounters[name].to_physical().to_numpy() for name in ("patient", "start", "end")
         )
-        return stays, marked["stay"]
+        # Seconds, shifted to rise from one patient to the next, so that one running maximum serves them all.
+        shift = patients.astype(np.int64) << 39
+        opens = np.ones(len(patients), dtype=bool)
+        opens[1:] = (shift + starts // 10**6)[1:] > np.maximum.accumulate(shift + ends // 10**6)[:-1]
+        firsts = np.flatnonzero(opens)
+        number = np.arange(len(firsts)) - np.searchsorted(patients[firsts], patients[firsts])
+        stays = self.encounters.select("patient", "start")[firsts].select(
+            "patient",
+            pl.Series("number", number, pl.Int32),
+            "start",
+            end=pl.Series(np.maximum.reduceat(ends, firsts)).cast(TIME),
+        )
+        return stays, pl.Series("stay", opens.cumsum(dtype=np.int32) - 1)
 
     def readable(self, events: pl.DataFrame | None = None) -> pl.DataFrame:
         """The events, or a slice of them, with identifiers and codes spelt out."""

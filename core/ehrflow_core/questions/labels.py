@@ -135,28 +135,37 @@ class Labeller:
         lengths = np.where(died, -((cutoffs - limits) // step), (limits - cutoffs) // step) / steps
         shape = len(cases), self._width
         able, days, cause = self._able(cases), np.empty(shape, np.float32), np.empty(shape, np.int8)
-        labels, eligible, present, censored = (np.empty((*shape, len(horizons)), dtype=bool) for _ in range(4))
+        labels, eligible, present, censored = (np.zeros((*shape, len(horizons)), dtype=bool) for _ in range(4))
+        limits_in_days = np.array(horizons, dtype=np.float32)
 
         def fill(block: slice, pairs: _Pairs) -> None:
-            span, why, had = days[block], cause[block], np.zeros(days[block].shape, dtype=bool)
-            span[:], why[:] = lengths[block, None], np.where(died[block, None], DEATH, CENSORED)
+            # Most outcomes never happen to a patient, and share the case's own follow-up. The pairs are then set apart.
+            length, dead = lengths[block].astype(np.float32), died[block]
+            known = np.tile(dead[:, None] | (length[:, None] >= limits_in_days), shape[1]).reshape(
+                eligible[block].shape
+            )
+            days[block], cause[block] = length[:, None], np.where(dead, DEATH, CENSORED).astype(np.int8)[:, None]
+            eligible[block], censored[block] = known, ~known
+
             hit = pairs.next_onset <= limits[block][pairs.case]
-            wait = -((cutoffs[block][pairs.case[hit]] - pairs.next_onset[hit]) // step) / steps
-            for chosen, length, ending in (
-                (hit, wait, EVENT),
-                (pairs.pending, 0, CENSORED),
-                (pairs.barred, np.nan, CENSORED),
-            ):
-                places = pairs.case[chosen], pairs.outcome[chosen]
-                span[places], why[places] = length, ending
-            span[~able[block]], why[~able[block]] = np.nan, CENSORED
-            had[pairs.case, pairs.outcome] = pairs.present
-            event, ended = why == EVENT, why != CENSORED
-            for number, horizon in enumerate(np.array(horizons, dtype=np.float32)):
-                labels[block, :, number] = event & (span <= horizon)
-                eligible[block, :, number] = ended | (span >= horizon)
-                censored[block, :, number] = ~ended & (span < horizon)
-                present[block, :, number] = had
+            own = hit | pairs.pending | pairs.present
+            case, hit = pairs.case[own], hit[own]
+            unknown, barred = pairs.pending[own], pairs.barred[own]
+            wait = -((cutoffs[block][case] - pairs.next_onset[own]) // step) / steps
+            span = np.select([barred, unknown, hit], [np.nan, 0, wait], length[case]).astype(np.float32)
+            why = np.select([barred | unknown, hit, dead[case]], [CENSORED, EVENT, DEATH], CENSORED)
+            places = (block.start + case.astype(np.int64)) * shape[1] + pairs.outcome[own]
+            days.ravel()[places], cause.ravel()[places] = span, why
+            for number, horizon in enumerate(limits_in_days):
+                cells = places * len(horizons) + number
+                labels.ravel()[cells] = (why == EVENT) & (span <= horizon)
+                eligible.ravel()[cells] = (why != CENSORED) | (span >= horizon)
+                censored.ravel()[cells] = (why == CENSORED) & (span < horizon)
+                present.ravel()[cells] = pairs.present[own]
+            for outcome in np.flatnonzero(~able[block].all(axis=0)):
+                rows = block.start + np.flatnonzero(~able[block, outcome])
+                days[rows, outcome], cause[rows, outcome] = np.nan, CENSORED
+                labels[rows, outcome] = eligible[rows, outcome] = censored[rows, outcome] = False
 
         self._each_block(cases, fill, context)
         flat = (
