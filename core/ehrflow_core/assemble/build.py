@@ -24,7 +24,6 @@ from ehrflow_core.assemble.times import column, reached
 from ehrflow_core.tables import Tallies
 
 OUTSIDE_ENCOUNTERS = "dated outside every encounter: never the label of a stay"
-_ROWS_AT_ONCE = 500_000
 
 
 def assemble(
@@ -79,11 +78,7 @@ def assemble(
 
     lives, undefined = Lives(patients, calendar), UndefinedEncounters()
     staging = Staging(patients, index, lives, draft, spellings, tallies, midnight_is_date)
-    for batch in _frames(events):
-        for start in range(0, len(batch), _ROWS_AT_ONCE):
-            staging.add(batch.slice(start, _ROWS_AT_ONCE))
-        if draft is None:
-            undefined.observe(batch)
+    staging.add(_frames(events) if draft is not None else map(undefined.observe, _frames(events)), context.jobs)
     codes, code_rows = staging.codes.settle(staging.series.uses(len(staging.codes.kinds)), _frames(names), tallies)
     tallies.extend(tally)
     undefined.refuse(tallies)

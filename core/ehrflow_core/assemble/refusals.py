@@ -57,11 +57,13 @@ class UndefinedEncounters:
     def __init__(self) -> None:
         self._days: list[pl.DataFrame] = []
 
-    def observe(self, batch: pl.DataFrame) -> None:
+    def observe(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """Note the batch, and hand it on."""
         if "encounter_id" in batch.columns and batch["encounter_id"].count():
             keys = pl.col("patient_id", "encounter_id").cast(pl.String)
             days = batch.select(keys, column(batch, "time", pl.Date)).drop_nulls(["encounter_id", "time"]).unique()
             self._days.append(days.select(encounter=pl.struct(keys).hash(), day="time"))
+        return batch
 
     def refuse(self, tally: Iterable[Tally]) -> None:
         if not self._days:

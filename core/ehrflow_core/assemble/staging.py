@@ -1,5 +1,6 @@
 """Turning batches of events into compact columns of numbers, in the order of arrival."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from ehrflow_core.assemble.patients import NO_PATIENT
 from ehrflow_core.assemble.qualifiers import QUALIFYING, SeriesBook
 from ehrflow_core.assemble.times import LONGEST_LEAD, NO_TIME, column, known_at, ticks
 from ehrflow_core.tables import Action, Tallies
+from ehrflow_core.tables.ahead import map_ahead
 
 Columns = dict[str, NDArray[Any]]
 AFTER_DEATH = "encounter starts after the patient's death"
 UNKNOWN_ENCOUNTER = "encounter is unknown or another patient's: link dropped"
+_ROWS_AT_ONCE, _FIRST_ROOM = 250_000, 2**24
 _MOST_EVENTS = 2**31 - 1
 _TYPES = {
     "place": np.int64,  # the patient in the high half, the row of arrival in the low half
@@ -47,8 +50,8 @@ class Staging:
         self._index, self._encounters, self._tallies = index, encounters, tallies
         self._midnight_is_date = midnight_is_date
         self._deaths = np.append(patients["death"].to_physical().fill_null(~NO_TIME).to_numpy(), [~NO_TIME] * 2)
-        # A bytearray grows in place, and its memory returns to the system when it is dropped.
-        self._buffers = {name: bytearray() for name in _TYPES}
+        # Room that is not written to costs nothing, and numpy's large pages are the quickest to fill.
+        self._buffers = {name: np.empty(_FIRST_ROOM, dtype=dtype) for name, dtype in _TYPES.items()}
         self._length, self._lives = 0, lives
         self._read = np.zeros(len(KINDS), dtype=np.int64)
         self.codes = CodeBook()
@@ -58,48 +61,67 @@ class Staging:
             self._spelt_codes = self.codes.number(self._spellings)
             self._spelt_series = self.series.number(self._spelt_codes, self._spellings)
 
-    def add(self, batch: pl.DataFrame) -> None:
-        if batch.is_empty():
-            return
-        rows = self._encode(batch)
-        self._read += np.bincount(self.codes.kinds.take(rows["code"]), minlength=len(KINDS))
-        self._clear_impossible_times(rows)
-        wrong = self._faults(rows)
+    def add(self, batches: Iterable[pl.DataFrame], threads: int) -> None:
+        """Codes are numbered and rows are stored in order; the rules are applied on other threads."""
+        slices = (part for batch in batches for part in batch.iter_slices(_ROWS_AT_ONCE))
+        for rows, read, tallies in map_ahead(self._prepare, map(self._numbered, slices), threads):
+            self._read += read
+            self._tallies.extend(tallies)
+            self._store(rows)
+
+    def _prepare(self, numbered: tuple[pl.DataFrame, Columns]) -> tuple[Columns, Ints, Tallies]:
+        """The rows to keep, the number read of each kind, and what was done to them."""
+        rows, tallies = self._encode(numbered[0]) | numbered[1], Tallies()
+        read = np.bincount(self.codes.kinds.take(rows["code"]), minlength=len(KINDS))
+        self._clear_impossible_times(rows, tallies)
+        wrong = self._faults(rows, tallies)
         if wrong.any():
             kept = np.flatnonzero(~wrong)
             rows = {name: values.take(kept) for name, values in rows.items()}
         if (unknown := rows["encounter"] == UNKNOWN).any():
-            self._count(rows, unknown, "adjusted", UNKNOWN_ENCOUNTER)
+            self._count(rows, unknown, "adjusted", UNKNOWN_ENCOUNTER, tallies)
             rows["encounter"][unknown] = ABSENT
+        rows["stated"] = rows["known_at"]
         if self._encounters is not None:
-            self._encounters.observe(rows["encounter"], rows["known_at"])
-            self._hold_backdated(rows, self._encounters)
+            self._hold_backdated(rows, self._encounters, tallies)
+        rows["place"] = rows["patient"].astype(np.int64) << 32
+        return rows, read, tallies
 
+    def _store(self, rows: Columns) -> None:
+        if self._encounters is not None:
+            self._encounters.observe(rows["encounter"], rows["stated"])
         rows["code"] = rows["series"]
         self.series.count(rows["code"], rows["value"])
         start, self._length = self._length, self._length + len(rows["code"])
         if self._length > _MOST_EVENTS:
             raise DataError(f"The data holds over {_MOST_EVENTS:,} events, the limit. Extract fewer patients.")
-        rows["place"] = (rows["patient"].astype(np.int64) << 32) + np.arange(start, self._length)
-        for name, buffer in self._buffers.items():
-            buffer.extend(np.ascontiguousarray(rows[name], dtype=_TYPES[name]).data)
+        rows["place"] += np.arange(start, self._length)
+        for name in _TYPES:
+            if self._length > len(self._buffers[name]):
+                larger = np.empty(2 * self._length, dtype=_TYPES[name])
+                larger[:start] = self._buffers[name][:start]
+                self._buffers[name] = larger
+            self._buffers[name][start : self._length] = rows[name]
 
     def release(self) -> Columns:
         """Hand over the only reference to the columns."""
-        return {name: np.frombuffer(self._buffers.pop(name), dtype=dtype) for name, dtype in _TYPES.items()}
+        return {name: self._buffers.pop(name)[: self._length] for name in _TYPES}
 
     def rows_read(self) -> dict[str, int]:
         return {TABLE_OF_KIND[kind]: int(count) for kind, count in zip(KINDS, self._read, strict=True)}
 
-    def _clear_impossible_times(self, rows: Columns) -> None:
+    def _clear_impossible_times(self, rows: Columns, tallies: Tallies) -> None:
         if (wrong := self._lives.impossible(rows["patient"], rows["time"])).any():
-            self._count(rows, wrong, "adjusted", IMPOSSIBLE)
+            self._count(rows, wrong, "adjusted", IMPOSSIBLE, tallies)
             rows |= {name: np.where(wrong, NO_TIME, rows[name]) for name in ("time", "known_at")}
 
-    def _encode(self, batch: pl.DataFrame) -> Columns:
+    def _numbered(self, batch: pl.DataFrame) -> tuple[pl.DataFrame, Columns]:
         needed = {"patient_id", "kind", "code"} if self._spellings is None else {"patient_id", "code"}
         if missing := needed - set(batch.columns):
             raise DataError(f"A batch of events lacks the column {min(missing)!r}, which a source must give.")
+        return batch, self._number(batch)
+
+    def _encode(self, batch: pl.DataFrame) -> Columns:
         value = column(batch, "value", pl.Float32)
         typed = batch.select(
             column(batch, "time", TIME),
@@ -117,7 +139,6 @@ class Staging:
             "encounter": encounters,
             "time": ticks(typed["time"].fill_null(typed["known_at"])),
             "known_at": ticks(typed["known_at"]),
-            **self._number(batch),
             "value": typed["value"].to_numpy(),
             "abnormal": typed["abnormal"].to_numpy(),
         }
@@ -134,16 +155,16 @@ class Staging:
         batch = batch.with_columns(self._spellings[name].gather(spelt) for name in inherited)
         return {"code": codes, "series": self.series.number(codes, batch)}
 
-    def _hold_backdated(self, rows: Columns, encounters: DraftEncounters) -> None:
+    def _hold_backdated(self, rows: Columns, encounters: DraftEncounters, tallies: Tallies) -> None:
         """What a visit says of the distant past, or misdates, was not in the record before that visit."""
         starts = encounters.starts.take(rows["encounter"])
         if len(early := np.flatnonzero(rows["known_at"] + LONGEST_LEAD < starts)):
             early = early[~self.codes.billed.take(rows["code"].take(early))]  # Those are held back anyway.
-            self._count(rows, early, "adjusted", "dated long before its encounter: known when that ends")
+            self._count(rows, early, "adjusted", "dated long before its encounter: known when that ends", tallies)
             rows["known_at"] = rows["known_at"].copy()
             rows["known_at"][early] = NO_TIME  # until the encounter's end is settled
 
-    def _faults(self, rows: Columns) -> Bools:
+    def _faults(self, rows: Columns, tallies: Tallies) -> Bools:
         """The rows to leave out, each counted under its first fault."""
         faults = {NO_PATIENT: rows["patient"] < 0}
         if self.codes.empty.any():
@@ -159,11 +180,11 @@ class Staging:
 
         wrong = np.zeros(len(timeless), dtype=bool)
         for reason, fault in faults.items():
-            self._count(rows, fault & ~wrong, "left out", reason)
+            self._count(rows, fault & ~wrong, "left out", reason, tallies)
             wrong |= fault
-        self._count(rows, posthumous & ~wrong, "kept", "dated after the patient's death")
+        self._count(rows, posthumous & ~wrong, "kept", "dated after the patient's death", tallies)
         return wrong
 
-    def _count(self, rows: Columns, chosen: Bools | Ints, action: Action, reason: str) -> None:
+    def _count(self, rows: Columns, chosen: Bools | Ints, action: Action, reason: str, tallies: Tallies) -> None:
         for kind, count in enumerate(np.bincount(self.codes.kinds[rows["code"][chosen]])):
-            self._tallies.add(TABLE_OF_KIND[KINDS[kind]], action, reason, count)
+            tallies.add(TABLE_OF_KIND[KINDS[kind]], action, reason, count)

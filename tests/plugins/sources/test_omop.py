@@ -156,6 +156,12 @@ def test_a_concept_with_no_name_takes_its_source_term(demo):
     assert demo.codes.filter(code="4145513")["name"].to_list() == ["SR (Sinus Rhythm)"]
 
 
+def test_many_rows_of_unlisted_persons_are_refused_unless_on_purpose(tmp_path):
+    with pytest.raises(DataError, match="subset"):
+        load(tmp_path, condition_occurrence=TABLES["condition_occurrence"] + "3,,1,2020-01-01,0,x\n" * 30)
+    assert len(Omop(subset=True).load(str(tmp_path), CONTEXT).events) == 1
+
+
 def test_eras_stand_in_only_for_missing_occurrences(tmp_path):
     era = "person_id,condition_concept_id,condition_era_start_date\n2,5,2020-01-02\n"
     assert load(tmp_path, condition_era=era).codes["code"].to_list() == ["320128"]

@@ -14,6 +14,7 @@ class Fhir:
         "The system (a URI) of the identifier, such as a record number, to use as patient_id. By default, the id.",
         per_run=True,
     )
+    subset: bool = option(False, "The export has only some of the Patients or Encounters, on purpose.", per_run=True)
     lab_delay: float | None = option(
         None,
         "Hours until a lab that has no `issued` time is known. By default 6 where its time is the draw, else 0.",
@@ -25,7 +26,7 @@ class Fhir:
         # Its modules build their expressions on import, which listing the plugins should not wait for.
         from ehrflow_plugins.sources.fhir.loading import load
 
-        return load(location, context, identifier=self.identifier, lab_delay=self.lab_delay)
+        return load(location, context, identifier=self.identifier, subset=self.subset, lab_delay=self.lab_delay)
 
 
 @hookimpl

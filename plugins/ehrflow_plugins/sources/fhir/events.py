@@ -5,11 +5,9 @@ from datetime import timedelta
 
 import polars as pl
 
-from ehrflow_core import DataError
 from ehrflow_core.assemble import TABLE_OF_KIND
 from ehrflow_core.tables import Tallies
 from ehrflow_plugins.sources.fhir.facts import FACTS
-from ehrflow_plugins.sources.fhir.files import PLACE, Export
 from ehrflow_plugins.sources.fhir.links import Links, without_void
 from ehrflow_plugins.sources.fhir.times import on_clock, reached
 
@@ -17,8 +15,6 @@ _CODE = ["kind", "system", "code"]
 _SPELLING = [*_CODE, "name", "concept"]
 _CONTENT = ["key", "patient_id", "system", "code", "answer", "value", "happened", "recorded"]
 _ROWS_AT_ONCE = 2_000_000
-# Past this share, and this many rows, something is missing from the export, and a count would not do.
-_LARGE_SHARE, _FEW_ROWS = 0.5, 20
 
 
 class Events:
@@ -58,28 +54,10 @@ class Events:
     def _linked(self, given: pl.DataFrame, kind: str) -> pl.DataFrame:
         links, tallies, table = self._links, self._tallies, TABLE_OF_KIND[kind]
         rows = links.with_patients(given, table, tallies)
-        if _is_large(len(given) - len(rows), len(given)):
-            raise _dangling(given.join(rows, on=PLACE, how="anti", nulls_equal=True), given, "Patient", links.export)
         rows = _once_each(links.current(rows, table, tallies, "patient_id"), table, tallies)
         rows = without_void(rows, table, tallies)
         rows = links.with_encounters(_as_listed(rows, links) if kind == "diagnosis" else rows, table, tallies)
-        lost = rows.filter(pl.col("encounter").is_not_null(), pl.col("encounter_id").is_null())
-        # Without its encounter's end, a stay's diagnoses would be known during the stay.
-        if kind == "diagnosis" and len(lost) and (not links.any_encounters or _is_large(len(lost), len(rows))):
-            raise _dangling(lost, rows, "Encounter", links.export)
         return _with_drugs(rows, self._drugs, links, tallies) if kind == "medication" else rows
-
-
-def _is_large(lost: int, total: int) -> bool:
-    return lost > max(_LARGE_SHARE * total, _FEW_ROWS)
-
-
-def _dangling(lost: pl.DataFrame, among: pl.DataFrame, type_: str, export: Export) -> DataError:
-    first = lost.sort(PLACE).row(0, named=True)
-    return DataError(
-        f"{export.where(first)}: this {first['type']} refers to no {type_} in the export, and so do {len(lost):,} of "
-        f"the {len(among):,} records of its kind. Export every {type_} too, and put all the files under --data."
-    )
 
 
 def _once_each(rows: pl.DataFrame, table: str, tallies: Tallies) -> pl.DataFrame:

@@ -5,6 +5,7 @@ from pathlib import PurePath
 import polars as pl
 
 from ehrflow_core import DataError, OptionError
+from ehrflow_core.assemble import is_large_share
 from ehrflow_core.tables import Action, Tallies
 from ehrflow_plugins.sources.fhir.contents import Contents
 from ehrflow_plugins.sources.fhir.files import DELETED, PLACE
@@ -18,8 +19,10 @@ _DEEPEST = 5  # chains of merged patients, or of encounters within encounters
 class Links:
     """`patients` and `encounters` for `assemble`. All times are put on the clock with `offset`."""
 
-    def __init__(self, contents: Contents, facts: pl.DataFrame, identifier: str | None, tallies: Tallies) -> None:
-        self.export = contents.export
+    def __init__(
+        self, contents: Contents, facts: pl.DataFrame, identifier: str | None, tallies: Tallies, *, subset: bool
+    ) -> None:
+        self.export, self._subset = contents.export, subset
         self.deleted = contents.take(DELETED)["key"].drop_nulls().implode()
         patients, encounters = contents.take("Patient"), contents.take("Encounter")
         if patients.is_empty():
@@ -35,6 +38,7 @@ class Links:
         """Add `patient_id` by `subject`, leaving out the rows that have none."""
         rows = rows.join(self._patients, left_on="subject", right_on="alias", how="left", maintain_order="left")
         lost = pl.col("patient_id").is_null()
+        self._refuse_many(rows.filter(lost), len(rows), table, "Patient")
         self.count(rows.filter(lost), table, "left out", "refers to no Patient in the export", tallies)
         return rows.remove(lost)
 
@@ -42,8 +46,20 @@ class Links:
         """Add encounter_id, and of the outermost encounter that it is part of, stay_id and stay_end."""
         rows = self._find_encounters(rows, "encounter")
         lost = rows.filter(pl.col("encounter").is_not_null(), pl.col("encounter_id").is_null())
+        if table == "diagnoses":  # Without its encounter's end, a stay's diagnosis could be known during the stay.
+            self._refuse_many(lost, len(rows), table, "Encounter", any_is_many=not self._any_encounters)
         self.count(lost, table, "adjusted", "refers to no usable Encounter of its patient: link dropped", tallies)
         return rows
+
+    def _refuse_many(
+        self, lost: pl.DataFrame, total: int, table: str, type_: str, *, any_is_many: bool = False
+    ) -> None:
+        if len(lost) and not self._subset and (any_is_many or is_large_share(len(lost), total)):
+            raise DataError(
+                f"{self.export.where(lost.sort(PLACE).row(0, named=True))} refers to no {type_} in the export, as do "
+                f"{len(lost):,} of the {total:,} {table}. Export every {type_}, and put all the files under --data; "
+                "or give --fhir.subset, if some are missing on purpose."
+            )
 
     def count(self, rows: pl.DataFrame, table: str, action: Action, reason: str, tallies: Tallies) -> None:
         """Tally these rows, and say where the first one is."""
@@ -93,7 +109,7 @@ class Links:
         return values
 
     def _read_encounters(self, rows: pl.DataFrame, tallies: Tallies) -> None:
-        self.any_encounters = not rows.is_empty()
+        self._any_encounters = not rows.is_empty()
         rows = self.current(self.with_patients(rows, "encounters", tallies), "encounters", tallies, "patient_id")
         rows = without_void(rows, "encounters", tallies)
         rows = rows.with_columns(on_clock("start", self.offset), reached("end", self.offset))

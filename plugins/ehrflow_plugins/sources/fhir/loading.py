@@ -20,11 +20,13 @@ from ehrflow_plugins.sources.fhir.notes import Notes
 _MARKER = "SYNTHETIC.txt"
 
 
-def load(location: Location, context: Context, *, identifier: str | None, lab_delay: float | None) -> Records:
+def load(
+    location: Location, context: Context, *, identifier: str | None, subset: bool, lab_delay: float | None
+) -> Records:
     export, tallies = Export.at(location), Tallies()
     contents = Contents(export, context)
     facts = contents.take("facts")
-    links = Links(contents, facts, identifier, tallies)
+    links = Links(contents, facts, identifier, tallies, subset=subset)
     sampled = pl.concat([links.encounters["start"], facts["happened"].struct["clock"].gather_every(101)])
     shifted = are_shifted("", sampled)
     at_draw = shifted or facts.filter(kind="lab")["recorded"].struct["clock"].count() > 0

@@ -128,7 +128,7 @@ def _find_shards(location: Location) -> tuple[Path, list[Path]]:
 
 def _implied_encounters(rows: Shards, meanings: pl.DataFrame, *, exported: bool, labelled: bool) -> pl.DataFrame | None:
     """For data with no admission codes."""
-    events = (shard.filter(is_event(meanings) & (not exported)) for shard in rows.shards)
+    events = (shard.filter(is_event(meanings).gather(shard["code"]) & (not exported)) for shard in rows.shards)
     if not (exported or labelled) and any(
         shard.get_column("encounter_id", default=pl.Series()).count() for shard in rows.shards
     ):

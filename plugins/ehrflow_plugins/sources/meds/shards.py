@@ -18,7 +18,7 @@ _OPTIONAL = {"numeric_value": pl.Float32, "encounter_id": None, "occurred_at": T
 _OF_SPELLINGS = dict.fromkeys(["table", "unit", "text_value"], pl.String)
 _OF_FACTS = {"end": TIME, "race": pl.String}
 _SEPARATOR = "\x1f"
-_NOTES_AT_ONCE = 20_000
+_ROWS_AT_ONCE, _NOTES_AT_ONCE = 250_000, 20_000
 
 
 class Shards:
@@ -90,19 +90,10 @@ class Shards:
         kinds = meanings["kind"].set(meanings["role"].is_not_null(), None).fill_null("")
         delayed = (kinds == "lab") & bool(lab_delay)
         dated = (kinds == "observation") & dated_observations
-        reasons = meanings["role"].replace_strict(LEFT_OUT, default=None, return_dtype=pl.String)
         time, code = pl.col("time"), pl.col("code")
         delay = f"known {lab_delay.total_seconds() / 3600:g} hours after it was drawn (--meds.lab-delay)"
-        while self.shards:
-            shard = self.shards.pop()
-            if reasons.count():
-                for reason, count in reasons.gather(shard["code"]).drop_nulls().value_counts().iter_rows():
-                    tallies.add("data", "left out", reason, count)
-            shard = shard.filter(is_event(meanings))
-            if static := shard["time"].null_count():
-                tallies.add("data", "adjusted", "static fact: dated at the patient's first event", static)
-                shard = shard.with_columns(time.fill_null(time.min().over("subject_id")))
-            batch = _with_values(_renamed(shard), meanings)
+        for events in self._release(meanings, tallies):
+            batch = _with_values(_renamed(events), meanings)
             if delayed.any() or dated.any():
                 late, bare = (pl.lit(flags).gather(code) for flags in (delayed, dated))
                 result = time + lab_delay if exact else resulted(time, lab_delay)
@@ -111,9 +102,25 @@ class Shards:
                 tallies.count(batch, late, "labs", "adjusted", delay)
             yield batch
 
+    def _release(self, meanings: pl.DataFrame, tallies: Tallies) -> Iterator[pl.DataFrame]:
+        reasons = meanings["role"].replace_strict(LEFT_OUT, default=None, return_dtype=pl.String)
+        time, meant = pl.col("time"), is_event(meanings)
+        while self.shards:
+            shard = self.shards.pop()
+            if reasons.count():
+                for reason, count in reasons.gather(shard["code"]).drop_nulls().value_counts().iter_rows():
+                    tallies.add("data", "left out", reason, count)
+            if static := meant.gather(shard["code"].filter(shard["time"].is_null())).sum():
+                tallies.add("data", "adjusted", "static fact: dated at the patient's first event", int(static))
+                shard = shard.filter(meant.gather(shard["code"])).with_columns(
+                    time.fill_null(time.min().over("subject_id"))
+                )
+            for rows in shard.iter_slices(_ROWS_AT_ONCE):
+                yield rows.filter(meant.gather(rows["code"]))
 
-def is_event(meanings: pl.DataFrame) -> pl.Expr:
-    return pl.lit(meanings["role"].is_null() | meanings["kind"].is_not_null()).gather("code")
+
+def is_event(meanings: pl.DataFrame) -> pl.Series:
+    return meanings["role"].is_null() | meanings["kind"].is_not_null()
 
 
 def read_notes(paths: Sequence[Path]) -> Iterator[pl.DataFrame]:

@@ -29,6 +29,7 @@ class Omop:
     )
     dates: DateOrder = option("auto", "How to read a date such as 01/02/2024.", per_run=True)
     decimal: DecimalMark = option("auto", "How to read a number such as 1,234.", per_run=True)
+    subset: bool = option(False, "The person table lists only some patients, on purpose.", per_run=True)
     lab_delay: float = option(
         DRAW_TO_RESULT_HOURS, "Hours from a measurement's time, the draw, until it is known.", minimum=0, maximum=8760
     )
@@ -56,6 +57,7 @@ class Omop:
             periods=periods,
             shared_calendar=not are_shifted(description, events.some_times()),
             synthetic=tables.synthetic or bool(re.search("(?i)synthea|synthetic|synpuf", description)),
+            subset=self.subset,
             tally=tables.tallies,
             context=context,
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import Any
 
 import polars as pl
 from attrs import frozen
@@ -27,7 +28,7 @@ _BILLED_TYPES |= {*range(32859, 32862), *range(32871, 32874), *range(38000183, 3
 _VISIT = ["patient_id", "encounter_id"]
 _HIGH_LOW_OR_ABNORMAL = [4328749, 4267416, 4135493, 45876384, 45881666, 45878745]
 _FLAGS = [*_HIGH_LOW_OR_ABNORMAL, 4069590, 45884153, 4124457]  # and normal
-_QUALIFIERS = ("unit_concept", "unit", "answer_concept", "answer")
+_QUALIFIERS = {"unit_concept", "unit", "answer_concept", "answer"}
 
 
 @frozen
@@ -88,31 +89,30 @@ class Events:
         numbered = self.spellings.with_row_index("row")
         while self._batches:
             kind, batch = self._batches.pop()
-            own = numbered.filter(kind=kind)
-            yield batch.with_columns(code=batch["key"].replace_strict(own["key"], own["row"]))
+            own = numbered.filter(kind=kind).select("key", code="row")
+            yield batch.with_columns(batch.select("key").join(own, on="key", how="left", maintain_order="left")["code"])
 
     def _read(self, table: Table, domain: _Domain) -> Iterator[pl.DataFrame]:
         concept = pl.col("concept").fill_null(0)
-        # A diagnosis may have an ICD code beside its concept. Otherwise the source matters only where none was mapped.
-        by_source = pl.struct(concept, "source_concept", "source_value").hash()
-        columns = _columns(domain)
-        absent = {key: column for key, column in columns.items() if column.optional and not table.has(*column.names)}
-        # As constants, the columns that the table lacks cost nothing.
-        blanks = {key: pl.lit(None, column.dtype) for key, column in absent.items()}
-        for batch in table.batches({key: column for key, column in columns.items() if key not in absent}):
-            batch = batch.with_columns(**blanks)
+        columns = {key: one for key, one in _columns(domain).items() if not one.optional or table.has(*one.names)}
+        for batch in table.batches(columns):
+            # A column that says nothing is dropped, and then costs nothing.
+            batch = batch.drop(key for key, one in columns.items() if one.optional and not batch[key].count())
             key = concept.reinterpret(signed=False)
-            if domain.kind == "diagnosis":
-                key = by_source
-            elif batch.select((concept == 0).any()).item():
-                key = pl.when(concept == 0).then(by_source).otherwise(key)
-            if domain.numeric:
-                batch = _with_results(batch)
-                if qualifiers := [name for name in _QUALIFIERS if _any(batch, name)]:
-                    key = pl.struct(key.alias("key"), *qualifiers).hash()
-            batch = batch.with_columns(moment("time"), key=key)
-            kept = batch.select(*_VISIT, "time", "key", *_results(domain))
-            if "type" in batch:
+            # A diagnosis may have an ICD code beside its concept. Otherwise the source matters only if none was mapped.
+            if domain.kind == "diagnosis" or batch.select((concept == 0).any()).item():
+                by_source = pl.struct(
+                    concept, _stated(batch, "source_concept", pl.Int64), _stated(batch, "source_value")
+                ).hash()
+                key = by_source if domain.kind == "diagnosis" else pl.when(concept == 0).then(by_source).otherwise(key)
+            batch = _with_answers(batch)
+            if not _QUALIFIERS.isdisjoint(batch.columns):
+                key = pl.struct(
+                    key.alias("key"), *(_stated(batch, name, SPELLINGS[name]) for name in sorted(_QUALIFIERS))
+                ).hash()
+            batch = batch.with_columns(moment("time") if "time_twin" in batch.columns else "time", key=key)
+            kept = batch.select("patient_id", "^encounter_id$", "time", "key", *_results(batch, domain))
+            if "type" in batch.columns:
                 kept = self._hold_billed(kept, batch["type"])
             self._batches.append((domain.kind, self._delay(kept, table) if domain.kind == "lab" else kept))
             firsts = batch[batch["key"].arg_unique()].with_columns(kind=pl.lit(domain.kind))
@@ -124,13 +124,14 @@ class Events:
             return labs
         reason = f"known {self._lab_delay.total_seconds() / 3600:g} hours after it was drawn (--omop.lab-delay)"
         table.tallies.add("labs", "adjusted", reason, len(labs))
-        stated = [pl.col("known_at")] if "known_at" in labs.columns else []
-        return labs.with_columns(known_at=pl.max_horizontal(resulted(pl.col("time"), self._lab_delay), *stated))
+        known = resulted(pl.col("time"), self._lab_delay)
+        return labs.with_columns(known_at=pl.max_horizontal(known, "known_at") if "known_at" in labs.columns else known)
 
     def _hold_billed(self, batch: pl.DataFrame, types: pl.Series) -> pl.DataFrame:
         billed_types = list(_BILLED_TYPES.intersection(types.unique()))
         if self._ends is None or not billed_types:
             return batch
+        batch = batch.with_columns(_stated(batch, "encounter_id", pl.Int64))
         ends = batch.join(self._ends.group_by(_VISIT).max(), on=_VISIT, how="left", maintain_order="left")["end"]
         end = pl.max_horizontal(ends, "time")
         reached = pl.when(end.dt.time() == pl.time(0)).then(end_of_day(end)).otherwise(end)
@@ -162,30 +163,30 @@ def _columns(domain: _Domain) -> dict[str, Column]:
     return columns
 
 
-def _with_results(batch: pl.DataFrame) -> pl.DataFrame:
+def _stated(batch: pl.DataFrame, name: str, dtype: Any = pl.String) -> pl.Expr:
+    return pl.col(name) if name in batch.columns else pl.lit(None, dtype).alias(name)
+
+
+def _with_answers(batch: pl.DataFrame) -> pl.DataFrame:
     """Add each row's answer, and settle its unit. "High" beside a number is only its flag."""
-    value, coded = pl.col("value"), pl.col("coded").replace(0, None)
-    batch = batch.with_columns(answer=pl.lit(None, pl.String), answer_concept="coded")
-    if _any(batch, "worded", "source_worded"):
-        text = pl.when(value.is_null(), coded.is_null()).then(pl.coalesce("worded", "source_worded"))
-        batch = batch.with_columns(worded=text)
-        batch = batch.with_columns(value.fill_null(number_in(pl.col("worded"))), answer=answer_in(pl.col("worded")))
-    if _any(batch, "coded"):
-        batch = batch.with_columns(answer_concept=pl.when(value.is_null() | ~coded.is_in(_FLAGS)).then(coded))
-    if _any(batch, "unit_concept"):
+    coded = _stated(batch, "coded", pl.Int64).replace(0, None)
+    if worded := [name for name in ("worded", "source_worded") if name in batch.columns]:
+        value, text = _stated(batch, "value", pl.Float64), pl.col("worded")
+        batch = batch.with_columns(worded=pl.when(value.is_null() & coded.is_null()).then(pl.coalesce(worded)))
+        batch = batch.with_columns(value=pl.coalesce(value, number_in(text)), answer=answer_in(text))
+    if "coded" in batch.columns:
+        unnumbered = _stated(batch, "value", pl.Float64).is_null()
+        batch = batch.with_columns(answer_concept=pl.when(unnumbered | ~coded.is_in(_FLAGS)).then(coded))
+    if {"unit", "unit_concept"} <= set(batch.columns):
         # The concept comes first, since an ETL may have converted the number to it.
         batch = batch.with_columns(unit=pl.when(pl.col("unit_concept").fill_null(0) == 0).then("unit"))
     return batch
 
 
-def _any(batch: pl.DataFrame, *names: str) -> bool:
-    return batch.select(pl.any_horizontal(pl.col(names).null_count() < pl.len())).item() is True
-
-
-def _results(domain: _Domain) -> Iterator[pl.Expr]:
-    value = pl.col("value")
-    if domain.numeric:
+def _results(batch: pl.DataFrame, domain: _Domain) -> Iterator[pl.Expr]:
+    value, low, high = (_stated(batch, name, pl.Float64) for name in ("value", "low", "high"))
+    if "value" in batch.columns:
         yield value.cast(pl.Float32)
-    if domain.kind == "lab":
-        outside = (value < pl.col("low")) | (value > pl.col("high"))
-        yield (outside | pl.col("coded").is_in(_HIGH_LOW_OR_ABNORMAL)).alias("abnormal")
+    if domain.kind == "lab" and not {"low", "high", "coded"}.isdisjoint(batch.columns):
+        flagged = _stated(batch, "coded", pl.Int64).is_in(_HIGH_LOW_OR_ABNORMAL)
+        yield ((value < low) | (value > high) | flagged).alias("abnormal")

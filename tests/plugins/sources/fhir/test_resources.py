@@ -70,10 +70,11 @@ def test_dangling_references_are_counted_or_refused(tmp_path):
         "refers to no usable Encounter of its patient: link dropped (first: all.ndjson, line 3)": 1,
         "refers to no coded Medication in the export (first: all.ndjson, line 4)": 1,
     }
-    with pytest.raises(DataError, match=r"all\.ndjson, line 2: this Condition refers to no Encounter"):
+    with pytest.raises(DataError, match=r"all\.ndjson, line 2 refers to no Encounter"):
         load(tmp_path, patient(), loose, usual=False)
-    with pytest.raises(DataError, match=r"all\.ndjson, line 2: this Condition refers to no Patient"):
+    with pytest.raises(DataError, match=r"all\.ndjson, line 2 refers to no Patient"):
         load(tmp_path, condition(), *[condition(subject=to("Patient/0p"))] * 30)
+    assert len(load(tmp_path, condition(), *[condition(subject=to("Patient/0p"))] * 30, subset=True).events) == 1
 
 
 def test_a_condition_is_known_when_recorded_and_never_at_its_onset(tmp_path):
