@@ -51,7 +51,7 @@ class Staging:
         self._midnight_is_date = midnight_is_date
         self._deaths = np.append(patients["death"].to_physical().fill_null(~NO_TIME).to_numpy(), [~NO_TIME] * 2)
         # Room that is not written to costs nothing, and numpy's large pages are the quickest to fill.
-        self._buffers = {name: np.empty(_FIRST_ROOM, dtype=dtype) for name, dtype in _TYPES.items()}
+        self._buffers: Columns = {name: np.empty(_FIRST_ROOM, dtype=dtype) for name, dtype in _TYPES.items()}
         self._length, self._lives = 0, lives
         self._read = np.zeros(len(KINDS), dtype=np.int64)
         self.codes = CodeBook()
@@ -98,7 +98,7 @@ class Staging:
         rows["place"] += np.arange(start, self._length)
         for name in _TYPES:
             if self._length > len(self._buffers[name]):
-                larger = np.empty(2 * self._length, dtype=_TYPES[name])
+                larger: NDArray[Any] = np.empty(2 * self._length, dtype=_TYPES[name])
                 larger[:start] = self._buffers[name][:start]
                 self._buffers[name] = larger
             self._buffers[name][start : self._length] = rows[name]
