@@ -47,10 +47,10 @@ def _weights_by_risk(follow_up: FollowUp, scores: Floats) -> Floats:
         groups = min(int((days[rows] >= horizon).sum()) // _FOLLOWED_IN_A_GROUP, _MOST_GROUPS)
         if groups < 2:
             continue
-        own = FollowUp((horizon,), days, follow_up.cause[:, [outcome]])
-        found = np.concatenate([_weights(own.take(group)) for group in np.array_split(rows, groups)])
+        own = FollowUp(follow_up.horizons, days, follow_up.cause[:, [outcome]])
+        found = np.concatenate([_weights(own.take(group), number) for group in np.array_split(rows, groups)])
         events = (own.cause[rows, 0] == EVENT) & (days[rows, 0] <= horizon)
-        overall = own.take(rows).weights()[:, 0]
+        overall = own.take(rows).weights()[:, number]
         for kind in (events, ~events):
             found[kind] *= overall[kind].sum() / max(found[kind].sum(), 1e-9)
         weights[:, column] = 0
@@ -58,8 +58,8 @@ def _weights_by_risk(follow_up: FollowUp, scores: Floats) -> Floats:
     return weights
 
 
-def _weights(group: FollowUp) -> Floats:
-    found = group.weights()[:, 0]
+def _weights(group: FollowUp, horizon: int) -> Floats:
+    found = group.weights()[:, horizon]
     # Where nobody is followed to the horizon, the estimate stays as it was when the last ones left.
     if (missing := len(found) - found.sum(dtype=np.float64)) > 0.5:
         last = (found == 0) & (group.days[:, 0] == group.days[found == 0].max())

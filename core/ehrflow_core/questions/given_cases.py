@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 from attrs import evolve
 
-from ehrflow_core import GIVEN_LABELS, TIME, Context, DataError, Records, Tally, end_of_day
-from ehrflow_core.tables import Identifier, Table, Text, Time, open_file, open_tables
+from ehrflow_core import GIVEN_LABELS, TIME, Context, DataError, Records, end_of_day
+from ehrflow_core.tables import Identifier, Table, Tallies, Text, Time, column_name, open_file, open_tables
 
 _SPLITS = {
     **dict.fromkeys(["train", "training", "development", "derivation"], "train"),
@@ -46,9 +46,14 @@ def with_cases(records: Records, given: Any, context: Context) -> tuple[Records,
             f"{where}: {unknown:,} of {total:,} cases name a patient who is not in the data. Check that the two belong "
             "together, and spell identifiers alike, with the same leading zeros."
         )
-    tally = (Tally("cases", "left out", "patient is not in the patients table", unknown),) * bool(unknown)
-    rows = rows.drop_nulls("patient")
-    records = evolve(records, tally=records.tally + tally)
+    rows, tally = rows.drop_nulls("patient"), Tallies()
+    tally.add("cases", "left out", "patient is not in the patients table", unknown)
+    tasks = rows["task"].n_unique() if "task" in rows.columns else 1
+    tally.add("cases", "left out", "repeats another row", (len(rows) - rows.n_unique()) // tasks)
+    if "task" in rows.columns:
+        labelled = rows.drop_nulls("label").n_unique(["patient", "cutoff"])
+        tally.add("cases", "left out", "has no label", total - unknown - labelled)
+    records = evolve(records, tally=(*records.tally, *tally))
     if "task" in rows.columns:
         if records.labels is not None:
             raise DataError(f"{where} has labels, and so has the source. Give only one of them.")
@@ -80,14 +85,14 @@ def _read_table(table: Table, where: str) -> pl.DataFrame:
             raise DataError(f"{where} has {strange:,} row(s) whose split is not train, tuning or test. Correct them.")
     if "others" not in rows.columns or not rows["others"].struct.fields:
         return rows.drop("others", strict=False)
-    labelled = []
+    labelled, written = [], {column_name(name): name for name in table.header(columns)}
     for cells in rows["others"].struct.unnest():
         label = pl.select(
             _words(pl.lit(cells)).replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
         ).to_series()
-        if label.null_count() > cells.null_count():
+        if label.null_count() > cells.null_count() or label.is_null().all():
             raise DataError(f"{where}: the column {cells.name} is taken for an outcome, but is not 0 or 1. Remove it.")
-        labelled.append(rows.drop("others").with_columns(task=pl.lit(cells.name), label=label))
+        labelled.append(rows.drop("others").with_columns(task=pl.lit(written.get(cells.name, cells.name)), label=label))
     return pl.concat(labelled)
 
 

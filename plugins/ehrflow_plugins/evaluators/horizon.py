@@ -60,7 +60,7 @@ class Horizon:
     use_splits: bool = option(False, "Test on the data set's own held_out patients.", per_run=True)
     resamples: int = resamples_option()
 
-    def check(self, question: Question) -> None:
+    def _check(self, question: Question) -> None:
         if not question.horizons:
             raise OptionError("This question needs a --horizon, such as 30d, 1y or stay.")
         if (
@@ -71,7 +71,7 @@ class Horizon:
             raise OptionError("--horizon stay needs a cutoff within a stay. Add --at admission+48h, or --cases.")
 
     def design(self, records: Records, question: Question, context: Context) -> Study:
-        self.check(question)
+        self._check(question)
         design, horizons = Design(records, question, context), read_horizons(question.horizons)
         moment = Moment.read(question.at or "discharge", question.kinds) if question.cases is None else None
         cases = self._cutoffs(design, moment)

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from ehrflow.config.discovery import catalogue
 from ehrflow.config.options import members, options_of, resolved
-from ehrflow.config.questions import question_of
+from ehrflow.config.questions import has_cases, question_of
 from ehrflow.config.settings import SETTINGS, Settings
 from ehrflow.engine.loading import InMemory
 from ehrflow.models.model import Model
@@ -24,6 +24,8 @@ def ask_again(model: Model, settings: Settings, data: InMemory) -> tuple[Setting
         if name in settings.given and given[name] != own.get(name, SETTINGS[name].default):
             raise _another_question(name, own.get(name))
     fixed = {SETTINGS[name].field.name: SETTINGS[name].read(own[name], name) for name in _FIXED if name in own}
+    if has_cases(settings):
+        fixed["at"] = None
     horizons = tuple(own.get("horizons", ()))
     if settings.horizons:
         asked = read_horizons(settings.horizons)
@@ -45,9 +47,8 @@ def ask_again(model: Model, settings: Settings, data: InMemory) -> tuple[Setting
 def _another_question(flag: str, value: Any) -> OptionError:
     stated = " ".join(map(str, value)) if isinstance(value, list | tuple) else value
     has = f"--{flag} {stated}" if stated else f"no --{flag}"
-    return OptionError(
-        f"This model was fitted with {has}, and another would change its question. Leave the option out."
-    )
+    remedy = "Leave the option out" + ", and give other cutoffs with --cases" * (flag == "at")
+    return OptionError(f"This model was fitted with {has}, and another would change its question. {remedy}.")
 
 
 def _with_own_options(model: Model, settings: Settings, name: str, *, fixed: bool, paths: bool = True) -> Settings:

@@ -90,6 +90,12 @@ def test_validate_asks_the_models_question_and_may_only_narrow_it(model, known):
             model.validate(known, **change, **QUIET)
 
 
+def test_cases_set_the_cutoffs_of_any_model(model, known):
+    dated = model.predict(known, as_of="2013-06-30", progress=False)
+    cases = dated.select("patient_id", cutoff=dt.date(2013, 6, 30)).unique()
+    assert model.predict(known, cases=cases, progress=False).equals(dated)
+
+
 def test_explain_takes_an_outcome_by_name_at_a_horizon(model, known):
     patient = model.predict(known, progress=False).filter(disease="death", horizon=365).sort("risk").row(-1, named=True)
     found = model.explain(known, disease="death", horizon="1y", patient=patient["patient_id"], progress=False)
