@@ -36,6 +36,7 @@ from ehrflow_core.protocols import (
     ScoresHeldOut,
     Simulates,
 )
+from ehrflow_core.qualifiers import unit_label
 from ehrflow_core.question import Outcome, Question
 from ehrflow_core.records import (
     CODES,
@@ -58,6 +59,7 @@ from ehrflow_core.records import (
 )
 from ehrflow_core.results import DiseaseResult, Interval, Metrics, PatientRanking, Results, Subgroup
 from ehrflow_core.study import (
+    LEAST_PATIENTS,
     NEVER_HELD_OUT,
     OCCURRENCES,
     VALIDATION,
@@ -81,6 +83,7 @@ __all__ = [
     "ICD9",
     "ICD10",
     "KINDS",
+    "LEAST_PATIENTS",
     "NEVER_HELD_OUT",
     "NOTES",
     "OCCURRENCES",
@@ -154,5 +157,6 @@ __all__ = [
     "option",
     "spans",
     "split_keys",
+    "unit_label",
     "usable_cores",
 ]

@@ -3,7 +3,7 @@
 import re
 
 # In a URL, which a path may have cut to one slash; or among its options.
-_PASSWORD = re.compile(r"(?i)(:/{1,2}[^\s:/]*:)\S+(?=@)|((?:password|\bpwd)=)(?:'[^']*'|[^\s&]+)")
+_PASSWORD = re.compile(r"(?i)(:/{1,2}[^\s:/]*:)(?:\S+|[^@\n]{1,64})(?=@)|((?:password|\bpwd)=)(?:'[^']*'|[^\s&]+)")
 
 
 class EhrflowError(Exception):

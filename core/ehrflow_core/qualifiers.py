@@ -4,6 +4,8 @@ An answer always ends its code: `SMOKING=current`. A code's usual unit goes unsa
 `2345-7 [mmol/l]`.
 """
 
+import hashlib
+import re
 from collections.abc import Mapping
 
 import polars as pl
@@ -23,6 +25,13 @@ _ENDINGS = {
     "code": ("=" + pl.col("answer")).fill_null("") + _UNIT,
     "name": (": " + pl.col("answer_name")).fill_null("") + _UNIT,
 }
+_STANDARD_UNIT = re.compile(r"(?:[munpfkdc]?(?:mol|osm|eq|iu|[glums])|hg|min|h|bpm|cel|[^a-z])+")
+
+
+def unit_label(unit: str) -> str:
+    """How a model remembers a unit. An odd one may be a single patient's free text, so only its digest is kept."""
+    standard = len(unit) <= 12 and not re.search(r"\d{3}", unit) and _STANDARD_UNIT.fullmatch(unit)
+    return unit if standard else "#" + hashlib.blake2b(unit.encode(), digest_size=4).hexdigest()
 
 
 def merge_codes(codes: pl.DataFrame, *more: pl.Expr) -> tuple[pl.DataFrame, pl.Series]:
@@ -48,7 +57,9 @@ def qualify_codes(plain: pl.DataFrame, units: Mapping[str, str]) -> tuple[pl.Dat
     plain = plain.with_columns(key=pl.concat_str(_IDENTITY, separator=":"))
     counts = plain.remove("apart").drop_nulls("unit").group_by("key", "unit").agg(pl.sum("events"))
     commonest = dict(counts.sort("events", "unit").select("key", "unit").rows())
-    usual = pl.col("key").replace_strict(commonest | dict(units), default=None, return_dtype=pl.String)
+    by_label = {unit_label(unit): unit for unit in plain["unit"].drop_nulls().unique()}
+    given = {key: by_label.get(unit, unit) for key, unit in units.items()}
+    usual = pl.col("key").replace_strict(commonest | given, default=None, return_dtype=pl.String)
     spelt = plain.with_columns(apart=pl.col("unit").is_not_null() & pl.col("unit").ne_missing(usual)).drop("key")
     spelt = spelt.with_columns(pl.col("answer_name").min().over(*_IDENTITY, "answer"))
     spelt = spelt.with_columns(pl.col(name) + ending for name, ending in _ENDINGS.items())

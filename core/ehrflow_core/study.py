@@ -12,6 +12,8 @@ from ehrflow_core.features import FollowUp, Labels
 from ehrflow_core.records import TIME, Tally
 
 Grouping: TypeAlias = Literal["ccs", "ccsr", "category", "exact"]
+# What fewer patients have could point to one of them, so no report or model names it.
+LEAST_PATIENTS = 5
 NEVER_HELD_OUT = -1
 VALIDATION = -2
 OCCURRENCES = pl.Schema(

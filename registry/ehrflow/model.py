@@ -73,7 +73,7 @@ class Model(model.Model):
         with claim_out(data, {**keywords, "out": out, "as_of": None}):
             check_table(Path(out), RISKS, overwrite=overwrite)
             with self._patients(data, keywords) as patients:
-                return patients.write(patients.predictions(limit and _limit(limit)), Path(out), overwrite)
+                return patients.write(patients.predictions(limit and _limit(limit)), Path(out), RISKS, overwrite)
 
     def write_embeddings(
         self, data: Data, out: PathLike, *, overwrite: bool = False, **keywords: Unpack[ScoringKeywords]
@@ -82,7 +82,7 @@ class Model(model.Model):
         with claim_out(data, {**keywords, "out": out, "as_of": None}):
             check_table(Path(out), VECTORS, overwrite=overwrite)
             with self._patients(data, keywords, risks=False) as patients:
-                return patients.write(patients.embeddings(), Path(out), overwrite)
+                return patients.write(patients.embeddings(), Path(out), VECTORS, overwrite)
 
     def explain(
         self,

@@ -10,13 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from ehrflow.config.pipelines import Step, parse_representers
 from ehrflow.config.settings import Settings
-from ehrflow.engine.explanation import LEAST_PATIENTS
 from ehrflow.engine.fitted import transform
 from ehrflow.engine.fold import fit_steps
 from ehrflow.engine.loading import timelines_for
 from ehrflow.engine.parallel import running
 from ehrflow.engine.pickling import Unsaved
-from ehrflow_core import TIME, DataError, Matrix, Records, Timelines
+from ehrflow_core import LEAST_PATIENTS, TIME, DataError, Matrix, Records, Timelines, unit_label
 
 
 class PatientTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -62,7 +61,7 @@ class PatientTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         whole = self._timelines(steps)
         patients = whole.events.rows.group_by("code").agg(pl.col("patient").n_unique())
         shared = set(whole.events.codes["key"].gather(patients.filter(pl.col("patient") >= LEAST_PATIENTS)["code"]))
-        self.units_ = {key: unit for key, unit in self._records().usual_units().items() if key in shared}
+        self.units_ = {key: unit_label(unit) for key, unit in self._records().usual_units().items() if key in shared}
         self.names_ = transform(self.steps_, histories.take(slice(1))).names
         return self
 

@@ -5,7 +5,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ehrflow_core import Bools, Context, DiseaseResult, Floats, Metrics, Results, Scores, Study, Subgroup
+from ehrflow_core import (
+    LEAST_PATIENTS,
+    Bools,
+    Context,
+    DiseaseResult,
+    Floats,
+    Metrics,
+    Results,
+    Scores,
+    Study,
+    Subgroup,
+)
 from ehrflow_core.metrics.calibration import calibration_slopes
 from ehrflow_core.metrics.ranking import Bootstrap, CrossValidated, defined, interval, mean_defined, measure_all, ratio
 
@@ -101,8 +112,9 @@ def subgroups_of(cases: pl.DataFrame) -> pl.DataFrame:
         *(pl.when(pl.col("age") < limit).then(pl.lit(band)) for limit, band in _AGE_BANDS.items()),
         pl.when(pl.col("age").is_not_null()).then(pl.lit("80 and over")),
     )
-    common = cases["race"].drop_nulls().value_counts().sort("count", "race", descending=[True, False])["race"]
-    rare = pl.col("race").is_in(common[_LARGEST_GROUPS:].implode())
+    sizes = cases.drop_nulls("race").group_by("race").agg(size=pl.col("patient").n_unique())
+    common = sizes.filter(pl.col("size") >= LEAST_PATIENTS).sort("size", "race", descending=[True, False])["race"]
+    rare = ~pl.col("race").is_in(common[:_LARGEST_GROUPS].implode())
     groups = cases.select("sex", age=age, race=pl.when(rare).then(pl.lit("all other")).otherwise("race"))
     return pl.DataFrame([column.fill_null("not recorded") for column in groups if column.null_count() < len(groups)])
 

@@ -1,7 +1,7 @@
 """Output folders: private, whole or absent, and replaced only if they hold nothing but what was written there."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -26,39 +26,31 @@ class FolderKind:
     editable: bool = False  # users may put their own records in these files, so a changed one is theirs
 
 
-def _kind_of(owned: FolderKind | Collection[str]) -> FolderKind:
-    if isinstance(owned, FolderKind):
-        return owned
-    return FolderKind(needs=(), others=(*owned, *(f"{name}/*" for name in owned)))
-
-
-def check_folder(path: Path, *, overwrite: bool, owned: FolderKind | Collection[str]) -> None:
+def check_folder(path: Path, *, overwrite: bool, owned: FolderKind) -> None:
     """Refuse a path that `new_folder` would, before any work is spent."""
-    kind = _kind_of(owned)
     if path.exists() and not path.is_dir():
         raise OptionError(f"{path} is a file. Name a folder for --out.")
     with claimed(path):
         entries = sorted(entry for entry in path.rglob("*") if entry.name not in _LEFT_BY_BROWSING)
-        if stranger := next(_strangers(path, entries, kind), None):
+        if stranger := next(_strangers(path, entries, owned), None):
             raise OptionError(f"{path} holds {stranger}. Move that, or choose another --out.")
     if entries and not overwrite:
         raise OptionError(f"{path} holds an earlier result. Add --overwrite, or choose another --out.")
 
 
 @contextmanager
-def new_folder(path: Path, *, overwrite: bool, owned: FolderKind | Collection[str]) -> Iterator[Path]:
+def new_folder(path: Path, *, overwrite: bool, owned: FolderKind) -> Iterator[Path]:
     """Yield an empty folder that becomes `path` if the block ends well."""
-    kind = _kind_of(owned)
     with claimed(path) as held:
-        check_folder(path, overwrite=overwrite, owned=kind)
+        check_folder(path, overwrite=overwrite, owned=owned)
         with held.drafts() as drafts:
             (new := drafts / "new").mkdir(mode=0o700)
             yield new
-            if kind.listed_in:
-                _write_list(new, kind.listed_in)
+            if owned.listed_in:
+                _write_list(new, owned.listed_in)
             for entry in new.rglob("*"):
                 entry.chmod(0o700 if entry.is_dir() else 0o600)
-            check_folder(path, overwrite=overwrite, owned=kind)
+            check_folder(path, overwrite=overwrite, owned=owned)
             if held.path.exists():
                 held.path.rename(drafts / "old")
             new.rename(held.path)

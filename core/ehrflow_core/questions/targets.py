@@ -4,7 +4,7 @@ from datetime import datetime
 
 import polars as pl
 
-from ehrflow_core import ICD9, ICD10, Context, DataError, Grouping, OptionError, Question, Records
+from ehrflow_core import ICD9, ICD10, LEAST_PATIENTS, Context, DataError, Grouping, OptionError, Question, Records
 from ehrflow_core.codes import group_codes
 
 
@@ -47,13 +47,17 @@ def choose_diseases(
         .unique()["row"]
         .value_counts()
     )
-    chosen_rows = (
-        candidates.join(counts, on="row").sort("count", "disease", descending=[True, False]).head(question.top)
-    )
+    shared = candidates.join(counts, on="row").filter(pl.col("count") >= LEAST_PATIENTS)
+    chosen_rows = shared.sort("count", "disease", descending=[True, False]).head(question.top)
+    if len(counts) and chosen_rows.is_empty():
+        raise DataError(f"--top found no disease that {LEAST_PATIENTS} patients have. Name some with --targets.")
     if chosen_rows.is_empty():
         raise DataError("--top found only symptom, external-cause or administrative codes. Name some with --targets.")
     if len(chosen_rows) < question.top:
-        context.progress.notice(f"--top is {question.top}, but the data has only {len(chosen_rows)} such diseases.")
+        context.progress.notice(
+            f"--top is {question.top}, but the data has only {len(chosen_rows)} such diseases "
+            f"that {LEAST_PATIENTS} or more patients have."
+        )
     return chosen_rows.select("disease", "name")
 
 

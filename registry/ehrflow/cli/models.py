@@ -78,14 +78,14 @@ def predict(
 ) -> None:
     """Give the risks of the living patients whom the model's question covers."""
     with _patients(_open(model, out, RISKS, overwrite), settings, as_of) as patients:
-        rows = patients.write(patients.predictions(limit), out, overwrite)
+        rows = patients.write(patients.predictions(limit), out, RISKS, overwrite)
     show_line(f"Wrote {rows:,} risks to {out}.")
 
 
 def embed(settings: Settings, model: Folder, out: OutFile, as_of: AsOf = None, overwrite: Overwrite = False) -> None:
     """Write each patient's vector."""
     with _patients(_open(model, out, VECTORS, overwrite), settings, as_of, risks=False) as patients:
-        rows = patients.write(patients.embeddings(), out, overwrite)
+        rows = patients.write(patients.embeddings(), out, VECTORS, overwrite)
     show_line(f"Wrote {rows:,} patients to {out}.")
 
 

@@ -161,10 +161,21 @@ def _with_lists(flat: dict[str, Any], folder: Path) -> dict[str, Any]:
     return flat | {name: read(flat[name]) for name in _RULES if name in flat}
 
 
+def _shallow(value: Any, levels: int = 20) -> Any:
+    """The value, unless it is nested so deeply that even showing it in an error could fail."""
+    if not levels:
+        raise RecursionError
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _shallow(item, levels - 1)
+    return value
+
+
 def _read_study_file(path: Path) -> dict[str, Any]:
     """Its relative paths are taken from its own folder."""
     try:
-        content = _flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        content = _flatten(_shallow(tomllib.loads(path.read_text(encoding="utf-8-sig"))))
+    except RecursionError:
+        raise OptionError(f"The study file {path} is nested too deeply to be one. Check --config.") from None
     except OSError as error:
         raise OptionError(f"Cannot read the study file {path}: {error.strerror}. Check --config.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

@@ -7,10 +7,9 @@ import numpy as np
 import polars as pl
 
 from ehrflow.engine.fitted import FittedPipeline, batches
-from ehrflow_core import Bools, Context, Floats, Histories, Ints
+from ehrflow_core import LEAST_PATIENTS, Bools, Context, Floats, Histories, Ints
 
 # An event is reported overall only if this many patients have it, so that it points to nobody.
-LEAST_PATIENTS = 5
 _MOST_PATIENTS_AN_EVENT = 60
 _MOST_CASES_SEARCHED = 20_000
 _DESCRIPTION = ["kind", "system", "code", "name"]

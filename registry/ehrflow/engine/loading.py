@@ -1,10 +1,8 @@
 """From a settings to records: the source, the simulated default, normalised descriptors, and notes."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -28,6 +26,7 @@ from ehrflow_core import (
     Timelines,
 )
 from ehrflow_core.codes import apply_code_map, name_codes, normalise_drugs
+from ehrflow_core.outputs import scratch_folder
 from ehrflow_core.questions import with_cases
 
 SYNTHETIC = "This is synthetic data. Results on it are no evidence for any method."
@@ -61,9 +60,9 @@ def opened(settings: Settings, data: InMemory, context: Context) -> Iterator[Rec
         return
     if not isinstance(source, Simulates):
         raise OptionError(f"--source {name} has no simulated hospital. Name your records with --data.")
-    with tempfile.TemporaryDirectory(prefix="ehrflow-synthetic-") as folder:
+    with scratch_folder() as folder:
         with context.progress.task("Simulating a synthetic hospital"):
-            source.simulate(hospital := Path(folder) / "hospital", context)
+            source.simulate(hospital := folder / "hospital", context)
             records = load(str(hospital), context)
         yield attrs.evolve(_normalised(records, settings), synthetic=True)
 

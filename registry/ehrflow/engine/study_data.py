@@ -4,8 +4,7 @@ import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow.engine.explanation import LEAST_PATIENTS
-from ehrflow_core import VALIDATION, Bools, Context, Histories, Ints, Records, Study, Timelines
+from ehrflow_core import LEAST_PATIENTS, VALIDATION, Bools, Context, Histories, Ints, Records, Study, Timelines
 from ehrflow_core.questions import Labeller
 
 

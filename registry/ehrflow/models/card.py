@@ -4,9 +4,9 @@ import re
 
 import tomli_w
 
-from ehrflow.engine.explanation import LEAST_PATIENTS
 from ehrflow.engine.loading import SYNTHETIC
 from ehrflow.models.model import Model
+from ehrflow_core import LEAST_PATIENTS
 
 
 def _text(value: object) -> str:

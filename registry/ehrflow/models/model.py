@@ -9,7 +9,6 @@ import polars as pl
 
 from ehrflow.config.pipelines import pipelines_of
 from ehrflow.config.settings import Settings
-from ehrflow.engine.explanation import LEAST_PATIENTS
 from ehrflow.engine.fitted import FittedPipeline
 from ehrflow.engine.fold import Fold
 from ehrflow.engine.loading import InMemory
@@ -17,7 +16,7 @@ from ehrflow.engine.parallel import notices_of, running
 from ehrflow.engine.state import fitted_class
 from ehrflow.engine.study_data import StudyData
 from ehrflow.studies.preparation import prepare
-from ehrflow_core import KINDS, DataError, HasCardNote, OptionError, Progress, Study
+from ehrflow_core import KINDS, LEAST_PATIENTS, DataError, HasCardNote, OptionError, Progress, Study, unit_label
 from ehrflow_core.questions import GIVEN, find_disease, outcomes_of
 
 _OF_ONE_STUDY = ("data", "cases", "test-from", "test-by")
@@ -82,6 +81,8 @@ def fit_model(settings: Settings, data: InMemory, progress: Progress | None, *, 
         fitted = Fold(study_data, ~everyone, np.zeros(0, dtype=int), context).fit(pipeline)
         training = {name: result.data[name] for name in ("patients", "encounters", "events", "synthetic")}
         notes = [part.card_note for part in (*plugins, *fitted.parts) if isinstance(part, HasCardNote)]
+        if any(getattr(plugin, "min_patients", LEAST_PATIENTS) < LEAST_PATIENTS for plugin in plugins):
+            notes.append(f"min-patients is below {LEAST_PATIENTS}, so the model may name codes that point to a person.")
         return Model(
             pipeline=fitted,
             study_file={name: value for name, value in result.study_file.items() if name not in _OF_ONE_STUDY},
@@ -92,7 +93,7 @@ def fit_model(settings: Settings, data: InMemory, progress: Progress | None, *, 
             moment=study.moment,
             given_labels=study.moment == GIVEN and not settings.horizons,
             known_codes=tuple(known := study_data.shared_codes()),
-            units={key: study_data.units[key] for key in known if key in study_data.units},
+            units={key: unit_label(study_data.units[key]) for key in known if key in study_data.units},
             training=training | {"cases": len(study_data.rows("trains", everyone)), "kinds": _kinds(study_data)},
             card_notes=tuple(dict.fromkeys([*notes, *notices_of(context)])),
         )

@@ -23,7 +23,7 @@ from ehrflow_core import (
     OptionError,
     dense,
 )
-from ehrflow_core.outputs import write_table
+from ehrflow_core.outputs import TableKind, write_table
 
 Result = TypeVar("Result")
 _EXPLANATION_BUDGET = 20_000_000
@@ -98,9 +98,9 @@ class Patients:
 
         return self._each(embedded, self.histories.batches(cases=max(_CELLS_A_BATCH // max(len(names), 1), 256)))
 
-    def write(self, batches: Iterator[pl.DataFrame], out: Path, overwrite: bool) -> int:
+    def write(self, batches: Iterator[pl.DataFrame], out: Path, kind: TableKind, overwrite: bool) -> int:
         synthetic = self.adapted.labelled.synthetic or self.model.training["synthetic"]
-        return write_table(batches, out, overwrite=overwrite, metadata={"data": SYNTHETIC} if synthetic else None)
+        return write_table(batches, out, kind, overwrite=overwrite, metadata={"data": SYNTHETIC} if synthetic else None)
 
     def _row(self, patient_id: str) -> int:
         """The patient's latest case."""

@@ -21,10 +21,10 @@ from ehrflow.models.migration import migrated
 from ehrflow.models.model import Model, fit_model
 from ehrflow_core import ModelError, Progress
 from ehrflow_core.metrics import Calibration
-from ehrflow_core.outputs import check_folder, new_folder
+from ehrflow_core.outputs import FolderKind, check_folder, new_folder
 
 FORMAT = 2
-FILES = ("model.json", "arrays.npz", "card.md")
+FILES = FolderKind(needs=("model.json", "arrays.npz"), others=("card.md",))
 
 
 def save_model(model: Model, path: Path, *, overwrite: bool) -> None:
@@ -97,6 +97,8 @@ def load_model(path: Path) -> Model:
             training=content["training"],
             card_notes=tuple(content["card_notes"]),
         )
+    except RecursionError:
+        raise ModelError(f"The model in {path} is damaged: it is nested too deeply. Copy it again.") from None
     except (ValueError, LookupError, TypeError, EOFError, FileNotFoundError, zipfile.BadZipFile) as error:
         raise ModelError(f"The model in {path} is damaged ({error}). Copy it again, or fit it again.") from None
 

@@ -9,7 +9,7 @@ from attrs import converters, define, evolve, field
 from ehrflow.engine.loading import SYNTHETIC
 from ehrflow.engine.parallel import notices_of
 from ehrflow.report.page import report_of
-from ehrflow.studies.checkpoints import CHECKPOINTS
+from ehrflow.studies.checkpoints import CHECKPOINTS, SIGN
 from ehrflow.studies.results import StudyResult
 from ehrflow_core import Context, OptionError
 from ehrflow_core.outputs import FolderKind, check_folder, new_folder, write_table
@@ -18,7 +18,7 @@ FILES = FolderKind(
     needs=("study.toml", "results.json"),
     others=("predictions.parquet", "report.html", "trials.csv", "search.toml"),
     listed_in="contents.txt",
-    unfinished=(f"{CHECKPOINTS}/*",),
+    unfinished=(f"{CHECKPOINTS}/*", SIGN),
 )
 
 

@@ -7,9 +7,8 @@ from pathlib import PurePath
 import numpy as np
 from attrs import frozen
 
-from ehrflow.engine.explanation import LEAST_PATIENTS
 from ehrflow.report.wording import percent
-from ehrflow_core import DiseaseResult, Floats, Ints
+from ehrflow_core import LEAST_PATIENTS, DiseaseResult, Floats, Ints
 from ehrflow_core.metrics import Decision
 
 LEAST = LEAST_PATIENTS

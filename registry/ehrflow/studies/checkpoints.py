@@ -16,7 +16,10 @@ from ehrflow.engine.study_data import StudyData
 from ehrflow_core import Notice, OptionError
 from ehrflow_core.outputs import new_file
 
-CHECKPOINTS = ".unfinished"
+CHECKPOINTS, SIGN = ".unfinished", "UNFINISHED.txt"
+_SIGN_TEXT = f"""This study has not finished. The hidden folder {CHECKPOINTS} holds its patients' scores so far.
+Run the same command with --resume to go on, or delete this whole folder.
+"""
 _REMEDY = "Start afresh with --overwrite in place of --resume."
 
 
@@ -52,10 +55,13 @@ class Checkpoints:
 
     def clear(self) -> None:
         shutil.rmtree(self.out / CHECKPOINTS, ignore_errors=True)
+        (self.out / SIGN).unlink(missing_ok=True)
 
     def write(self, fold: int, value: Any, notices: tuple[Notice, ...]) -> None:
         for folder in (self.out, self.out / CHECKPOINTS):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.out / SIGN).touch(mode=0o600)
+        (self.out / SIGN).write_text(_SIGN_TEXT, encoding="utf-8")
         content, arrays = pack(value)
         said = [(notice, notice.about) for notice in notices]
         header = json.dumps({"settings": self.settings, "data": self.data, "notices": said, "content": content})

@@ -3,6 +3,7 @@ from datetime import datetime
 import polars as pl
 import pytest
 
+from ehrflow_core import unit_label
 from ehrflow_core.assemble import assemble
 
 PATIENT = pl.DataFrame({"patient_id": ["a"]})
@@ -67,3 +68,10 @@ def test_spellings_may_carry_answers_and_batches_units():
     batches = [events[:1], events.with_columns(unit=pl.Series(["g", "g", "g", "kg"]))[1:]]
     records = assemble(patients=PATIENT, events=batches, spellings=spellings)
     assert records.codes["name"].to_list() == ["Q", "Q [kg]", "Q: Yes [no unit]"]
+
+
+def test_an_odd_unit_is_recognised_by_its_label_which_does_not_spell_it():
+    assert unit_label("mg/dl") == "mg/dl"
+    assert "ask" not in (label := unit_label("askann"))
+    assert labs(("G", 1.0, "askann")).in_units({"lab:LOCAL:G": label}).codes["code"].to_list() == ["G"]
+    assert labs(("G", 1.0, "mg/dl")).in_units({"lab:LOCAL:G": label}).codes["code"].to_list() == ["G [mg/dl]"]

@@ -4,6 +4,7 @@ import datetime as dt
 
 import polars as pl
 import pytest
+from attrs import evolve
 
 import ehrflow
 from ehrflow_core import Context, DataError, OptionError
@@ -113,7 +114,7 @@ def test_a_list_file_becomes_part_of_the_rule(tmp_path):
 )
 def test_a_rule_that_would_mislead_is_refused(clinic, rule, message):
     with pytest.raises((DataError, OptionError), match=message):
-        find_outcomes(clinic, ask(outcome=rule), Context())
+        find_outcomes(clinic, evolve(ask(outcome=rule), targets=("ccs:108",)), Context())
 
 
 @pytest.mark.parametrize(

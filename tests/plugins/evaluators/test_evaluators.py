@@ -50,10 +50,14 @@ def naive_last_admission(stays, events, gap, repeats):
     return expected
 
 
+def recorded(events):
+    return sorted({code for *_, kind, code in events if kind == "diagnosis"})
+
+
 @given(charts(), st.sampled_from([None, 8, 29]), st.booleans(), st.booleans())
 def test_last_admission_labels_equal_a_naive_loop(chart, gap, repeats, extras):
     expected = naive_last_admission(*chart, gap, repeats)
-    outcome = attrs.evolve(ask(grouping="exact", include_repeats=repeats), extras=extras)
+    outcome = attrs.evolve(ask(grouping="exact", targets=recorded(chart[1]), include_repeats=repeats), extras=extras)
     if len({patient for patient, _ in expected}) < 2:
         with pytest.raises(DataError):
             LastAdmission(gap_days=gap).design(records_of(*chart), outcome, Context())
@@ -69,7 +73,7 @@ def test_split_point_labels_equal_a_naive_loop_and_learn_nothing_after_the_split
         *((p, len(stays) + 3 * p + n, at, at) for p in range(6) for n, at in enumerate([-9, split - 1, split + 12])),
     ]
     events = [*events, *((patient, None, -9, 0, "lab", "a") for patient in range(6))]
-    outcome = ask(grouping="exact", include_repeats=repeats)
+    outcome = ask(grouping="exact", targets=recorded(events), include_repeats=repeats)
     evaluator = SplitPoint(date=day(split).date(), horizon_days=12, test_share=0.5)
     study = evaluator.design(records_of(stays, events), outcome, Context())
     assert study.learn_until == day(split).replace(hour=23, minute=59, second=59)

@@ -111,6 +111,16 @@ def test_no_error_shows_a_password(folder, name):
     assert "hunter" not in str(refusal.value)
 
 
+@pytest.mark.parametrize("text", ["x = " + "[" * 9999 + "]" * 9999, "[sda]\n" + "layers." * 1500 + "a = 1"], ids=len)
+def test_a_deeply_nested_file_gives_one_message(tmp_path, text):
+    (tmp_path / "study.toml").write_text(text)
+    with pytest.raises(OptionError, match="nested too deeply"):
+        ehrflow.run(config=tmp_path / "study.toml")
+    (tmp_path / "model.json").write_text("[" * 99_999 + "]" * 99_999)
+    with pytest.raises(EhrflowError, match="nested too deeply"):
+        ehrflow.load_model(tmp_path)
+
+
 def test_a_closed_terminal_leaves_nothing_behind(tmp_path):
     arguments = ["-m", "ehrflow", "simulate", "--patients", "1000000", "--out", tmp_path / "out"]
     with subprocess.Popen(

@@ -93,7 +93,7 @@ def test_the_cohort_reads_the_same_whatever_its_small_counts():
     ]
     cohort = {row[0]: row[1:] for row in rows(page, "characteristics")}
     assert (cohort["female"][0], cohort["male"], cohort["not recorded"]) == ("396 to 399", ["200", "33%"], ["<5", ""])
-    assert cohort["rarer groups together"][0] == "8"
+    assert cohort["all other"][0] == "8"
     assert "Sami" not in page
 
 

@@ -44,7 +44,7 @@ def stopped(records, tmp_path, monkeypatch):
 
 def test_resume_runs_only_the_missing_folds_to_the_same_result(records, stopped, whole):
     out, fits = stopped
-    assert [path.name for path in out.iterdir()] == [".unfinished"]
+    assert {path.name for path in out.iterdir()} == {".unfinished", "UNFINISHED.txt"}
     with pytest.raises(ehrflow.OptionError, match="--resume"):
         ehrflow.run(records, out=out, **STUDY)
     ehrflow.run(records, out=out, resume=True, **STUDY)
@@ -72,7 +72,7 @@ def test_ctrl_c_stops_at_once_and_leaves_no_result(folder, tmp_path):
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130
-    assert all(path.suffix == ".npz" for path in tmp_path.rglob("*") if path.is_file())
+    assert {path.suffix for path in tmp_path.rglob("*") if path.is_file()} <= {".npz", ".txt"}
 
 
 def test_a_disk_that_fills_gives_a_message_and_no_result(cli, folder, tmp_path):
