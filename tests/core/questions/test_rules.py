@@ -114,7 +114,7 @@ def test_a_list_file_becomes_part_of_the_rule(tmp_path):
 )
 def test_a_rule_that_would_mislead_is_refused(clinic, rule, message):
     with pytest.raises((DataError, OptionError), match=message):
-        find_outcomes(clinic, evolve(ask(outcome=rule), targets=("ccs:108",)), Context())
+        find_outcomes(clinic, evolve(ask(outcome=rule), targets=("108",)), Context())
 
 
 @pytest.mark.parametrize(
