@@ -29,11 +29,18 @@ def read_contained(resources: pl.DataFrame, export: Export) -> pl.DataFrame:
 
 
 def drug_codes(medications: pl.DataFrame) -> pl.DataFrame:
-    """`drug`, system, code and name. A mixture has a row for each ingredient."""
-    rows = medications.unique()
-    coded = rows.drop_nulls("code").select("drug", *_CODE)
-    mixed = rows.select("drug", "part").join(coded, left_on="part", right_on="drug").drop("part")
-    return pl.concat([coded, mixed]).group_by("drug", "system", "code").agg(pl.col("name").min())
+    """`drug`, system, code and name. A mixture has a row for each ingredient.
+
+    Each bundle may number its own Medications. A name that means several drugs holds `only_in` its own file.
+    """
+    meaning = pl.struct("system", "code", "part").hash().sum().over("drug", *PLACE)
+    rows = medications.with_columns(meaning=meaning)
+    rows = rows.filter(pl.col("meaning").n_unique().over("drug", "file") == 1)
+    rows = rows.with_columns(only_in=pl.when(pl.col("meaning").n_unique().over("drug") > 1).then("file"))
+    coded = rows.drop_nulls("code").select("drug", "only_in", *_CODE).unique()
+    mixed = rows.select("drug", "only_in", "part", "file").join(coded, left_on="part", right_on="drug")
+    mixed = mixed.filter(pl.col("only_in_right").fill_null(pl.col("file")) == pl.col("file")).select(coded.columns)
+    return pl.concat([coded, mixed]).group_by("drug", "only_in", "system", "code").agg(pl.col("name").min())
 
 
 def _contained(text: str) -> list[str]:
@@ -54,7 +61,7 @@ def _described(medications: pl.DataFrame) -> pl.DataFrame:
     item = pl.col("itemReference")
     part = pl.coalesce(contained_key(item.struct["reference"]), target(item, "Medication"))
     rows = [
-        coded.select("aliases", "system", "code", name=pl.coalesce("name", "title")),
-        ingredients.select("aliases", *_CODE, part=part),
+        coded.select(*PLACE, "aliases", "system", "code", name=pl.coalesce("name", "title")),
+        ingredients.select(*PLACE, "aliases", *_CODE, part=part),
     ]
     return pl.concat(rows, how="diagonal").explode("aliases").rename({"aliases": "drug"}).drop_nulls("drug")

@@ -81,7 +81,9 @@ def _as_listed(conditions: pl.DataFrame, links: Links) -> pl.DataFrame:
 
 
 def _with_drugs(rows: pl.DataFrame, drugs: pl.DataFrame, links: Links, tallies: Tallies) -> pl.DataFrame:
-    rows = rows.join(drugs, on="drug", how="left", suffix="_there")
+    local = pl.col("drug").is_in(drugs.drop_nulls("only_in")["drug"].unique().implode())
+    rows = rows.with_columns(only_in=pl.when(local).then("file"))
+    rows = rows.join(drugs, on=["drug", "only_in"], how="left", suffix="_there", nulls_equal=True)
     lost = pl.col("drug").is_not_null() & pl.col("code_there").is_null()
     reason, unnamed = "refers to no coded Medication in the export", pl.col("code").is_null()
     links.count(rows.filter(lost, unnamed), "medications", "left out", reason, tallies)

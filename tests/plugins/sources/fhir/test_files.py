@@ -7,7 +7,17 @@ from polars.testing import assert_frame_equal
 
 from ehrflow_core import Context, DataError
 from ehrflow_plugins.sources.fhir import Fhir, files
-from tests.plugins.sources.fhir.resources import condition, encounter, lines, load, observation, patient, reasons, to
+from tests.plugins.sources.fhir.resources import (
+    condition,
+    encounter,
+    lines,
+    load,
+    observation,
+    order,
+    patient,
+    reasons,
+    to,
+)
 
 RESOURCES = [condition(id="c", note=[{"text": 'é "\\ \u2028'}]), observation(id="o"), encounter(), patient()]
 
@@ -106,6 +116,21 @@ def test_what_is_not_read_is_named(tmp_path):
     assert "CarePlan" in said
     assert "Condition.xml" in said
     assert "no FHIR resource (first: log.ndjson, line 1)" in said
+
+
+def test_each_bundle_may_number_its_own_resources(tmp_path):
+    for who, month in (("a", "01"), ("b", "06")):
+        own = {"subject": to(f"Patient/{who}")}
+        resources = [patient(who), encounter("1", f"2020-{month}-01", f"2020-{month}-02", **own)]
+        resources += [
+            condition(id="1", encounter=to("Encounter/1"), **own),
+            order(medicationReference=to("Medication/1"), **own),
+        ]
+        resources += [{"resourceType": "Medication", "id": "1", "code": {"text": f"drug {who}"}}]
+        (tmp_path / f"{who}.json").write_text(bundle(resources))
+    events = Fhir().load(str(tmp_path), Context()).readable()
+    assert events.filter(kind="medication").select("patient_id", "code").rows() == [("a", "drug a"), ("b", "drug b")]
+    assert events.filter(kind="diagnosis")["known_at"].dt.month().to_list() == [1, 6]
 
 
 def test_a_file_named_after_its_patient_stays_out_of_the_tally(tmp_path):

@@ -1,3 +1,4 @@
+import random
 from datetime import datetime
 
 import polars as pl
@@ -87,8 +88,9 @@ def as_fhir(plain, folder):
         "notes": note,
     }
     folder.mkdir()
-    for table, write in writers.items():
-        (folder / f"{table}.ndjson").write_text(lines(map(write, rows(table))))
+    resources = [write(row) for table, write in writers.items() for row in rows(table)]
+    random.Random(0).shuffle(resources)
+    (folder / "hospital.ndjson").write_text(lines(resources))
 
 
 @pytest.fixture(scope="module")
