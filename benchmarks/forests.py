@@ -1,4 +1,7 @@
-"""Forests for rare outcomes on 20,000 x 500, beside scikit-learn's default forest. Both fit and predict on one core."""
+"""Forests for rare outcomes on 20,000 x 500, beside scikit-learn's with like settings, each on one core.
+
+Like settings are 100 trees with as many leaves, each grown on a draw of both classes the size of the smaller.
+"""
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
@@ -44,12 +47,20 @@ def measure(scale: float = 1.0) -> list[Row]:
     def ours() -> Floats:
         return RandomForest().fit(Features(training, names), labels, Context()).predict(Features(test, names))
 
+    def peer_scores_for(column: Bools) -> Floats:
+        positives = int(column.sum())
+        forest = RandomForestClassifier(
+            max_leaf_nodes=round(1 + 1.25 * np.sqrt(positives)), min_samples_leaf=2, random_state=0
+        )
+        # The forest draws its rows by their weights.
+        forest.set_params(max_samples=2 * positives).fit(training, column, np.where(column, rows / positives - 1, 1))
+        return forest.predict_proba(test)[:, 1]
+
     def peer() -> Floats:
-        forests = (RandomForestClassifier(random_state=0).fit(training, column) for column in values.T)
-        return np.column_stack([forest.predict_proba(test)[:, 1] for forest in forests])
+        return np.column_stack([peer_scores_for(column) for column in values.T])
 
     with one_core():
         (our_scores, our_cost), (peer_scores, peer_cost) = time_call(ours), time_call(peer)
     our_auc, peer_auc = (roc_auc_score(outcomes[rows:], scores) for scores in (our_scores, peer_scores))
     work = f"{len(PREVALENCES)} forests of 100 trees, {rows:,} x {COLUMNS}"
-    return [Row(work, our_cost, "scikit-learn's default", peer_cost, f"AUC {our_auc:.3f} against {peer_auc:.3f}")]
+    return [Row(work, our_cost, "scikit-learn's, set alike", peer_cost, f"AUC {our_auc:.3f} against {peer_auc:.3f}")]

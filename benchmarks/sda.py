@@ -1,10 +1,11 @@
-"""The first layer of `sda` at 41,072 columns: time to the held-out loss that dense PyTorch with Adam reaches.
+"""The whole default training of `sda` at 41,072 columns, beside ten dense epochs of its first layer alone.
 
-Both sides train the same model, from the same start, with the paper's noise, on one core. The loss is exact, on the
-same masked rows, and its measurement is not timed.
+The peer is PyTorch with Adam, from the same kind of start and with the same noise. Both sides use every core. The first
+layers' losses are exact, on the same held-out rows. Every dense step takes the same time, so `epochs` lets the peer run
+fewer and have its time scaled; its loss is then that of the epochs run.
 """
 
-from itertools import islice
+from itertools import cycle, islice
 
 import numpy as np
 import torch
@@ -13,15 +14,15 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from benchmarks.timing import Cost, Row, time_call
 from benchmarks.wide_data import wide_counts
-from ehrflow_core import Matrix, one_core
+from ehrflow_core import Context, Features, Matrix, usable_cores
 from ehrflow_plugins.representers.sda import Sda
 from ehrflow_plugins.representers.sda._inputs import Inputs
 from ehrflow_plugins.representers.sda._training import Trainer
 
-OPTIONS = Sda(noise=0.05)
+OPTIONS = Sda()
 ROWS, HELD_OUT = 25_600, 512
 ADAM_RATE = 0.01  # 0.001, 0.003 and 0.03 reached a higher loss in short trials
-STEPS_BETWEEN_CHECKS = 2
+DENSE_EPOCHS = 10
 
 Parameters = tuple[Tensor, Tensor, Tensor]  # weights, hidden bias, visible bias
 
@@ -42,11 +43,11 @@ def plain(trainer: Trainer, inputs: Inputs) -> Parameters:
     return model.weights[inputs.places], hidden, (model.visible_bias - model.weights @ model.code_centre)[inputs.places]
 
 
-def train_densely(matrix: Matrix, start: Parameters, rate: float = ADAM_RATE) -> Parameters:
-    """One pass over the rows."""
+def train_densely(matrix: Matrix, start: Parameters, epochs: float) -> Parameters:
     weights, hidden, visible = parameters = tuple(part.clone().requires_grad_() for part in start)
-    adam, generator = torch.optim.Adam(parameters, lr=rate, fused=True), torch.Generator().manual_seed(0)
-    for first in range(0, matrix.shape[0], OPTIONS.batch_size):
+    adam, generator = torch.optim.Adam(parameters, lr=ADAM_RATE, fused=True), torch.Generator().manual_seed(0)
+    starts = range(0, matrix.shape[0], OPTIONS.batch_size)
+    for first in islice(cycle(starts), round(epochs * len(starts))):
         batch = torch.from_numpy(matrix[first : first + OPTIONS.batch_size].toarray())
         adam.zero_grad()
         dense_loss(parameters, batch, generator).backward()
@@ -54,25 +55,22 @@ def train_densely(matrix: Matrix, start: Parameters, rate: float = ADAM_RATE) ->
     return weights.detach(), hidden.detach(), visible.detach()
 
 
-def measure(scale: float = 1.0) -> list[Row]:
-    matrix = wide_counts(max(round(ROWS * scale), 1024) + HELD_OUT)
+def measure(scale: float = 1.0, epochs: float = DENSE_EPOCHS) -> list[Row]:
+    matrix, context = wide_counts(max(round(ROWS * scale), 10 * HELD_OUT) + HELD_OUT), Context(jobs=usable_cores())
     # Scaled beforehand as `sda` would, so that both sides reconstruct the same numbers.
-    highest = matrix[HELD_OUT:].max(axis=0).toarray()
-    matrix.data = np.minimum(matrix.data / np.maximum(highest, 1e-9)[matrix.indices], 1)
-    watched, training = torch.from_numpy(matrix[:HELD_OUT].toarray()), matrix[HELD_OUT:]
+    matrix.data /= matrix.max(axis=0).toarray()[matrix.indices]
+    features = Features(matrix, tuple(map(str, range(matrix.shape[1]))))
+    fitted, ours = time_call(lambda: OPTIONS.fit(features, context))
 
-    def held_out_loss(parameters: Parameters) -> float:
-        return float(dense_loss(parameters, watched, torch.Generator().manual_seed(1)))
+    # The first draw of `sda`'s generator picks the rows that it holds out.
+    generator = torch.Generator().manual_seed(context.draw_seed("sda"))
+    watched, training = np.split(torch.randperm(matrix.shape[0], generator=generator).numpy(), [HELD_OUT])
+    inputs = Inputs.of(matrix, "cpu")
+    start = plain(Trainer(inputs, OPTIONS, generator), inputs)
+    reached, cost = time_call(lambda: train_densely(matrix[training], start, epochs))
+    peer = Cost(cost.wall * DENSE_EPOCHS / epochs, cost.cpu * DENSE_EPOCHS / epochs)
+    loss = float(dense_loss(reached, torch.from_numpy(matrix[watched].toarray()), generator))
 
-    with one_core():
-        inputs, preparing = time_call(lambda: Inputs.of(training, "cpu"))
-        trainer = Trainer(inputs, OPTIONS, torch.Generator().manual_seed(0))
-        start = plain(trainer, inputs)
-        reached, peer = time_call(lambda: train_densely(training, start))
-        target, loss = held_out_loss(reached), held_out_loss(start)
-        quality, ours, steps = f"held-out loss from {loss:.0f} to", preparing, trainer.steps(torch.arange(len(inputs)))
-        while loss > target and ours.cpu < peer.cpu:
-            _, cost = time_call(lambda: list(islice(steps, STEPS_BETWEEN_CHECKS)))
-            ours, loss = Cost(ours.wall + cost.wall, ours.cpu + cost.cpu), held_out_loss(plain(trainer, inputs))
-    work = f"SDA layer, {len(inputs):,} x {matrix.shape[1]:,}"
-    return [Row(work, ours, "dense PyTorch with Adam, one epoch", peer, f"{quality} {loss:.1f} against {target:.1f}")]
+    work = f"`sda`, {OPTIONS.layers} layers, {len(training):,} x {matrix.shape[1]:,}"
+    quality = f"first layer's held-out loss {min(fitted.layers[0].losses):.0f} against {loss:.0f} at epoch {epochs}"
+    return [Row(work, ours, f"{DENSE_EPOCHS} dense epochs of one layer", peer, quality)]
