@@ -39,7 +39,7 @@ def measure(scale: float = 1.0, folds: int = FOLDS) -> list[Row]:
     records = _hospital(round(PATIENTS * scale))
     study = LastAdmission(folds=FOLDS).design(records, question_of(Settings.of({"grouping": "exact"})), context)
     study_data = StudyData.of(records, Timelines.of(records), study, extras=False)
-    pipelines = [parse("event2vec/pdps", Settings.of({}))]
+    pipelines = [parse("event2vec/pdps(clip=true length-weight=0)", Settings.of({}))]
     with one_core():
         runs, ours = time_call(lambda: side_by_side(context, "", run_fold, range(folds), study_data, pipelines, False))
         peer_scores, peer = time_call(lambda: [_skip_gram(study_data, fold, context) for fold in range(folds)])
@@ -69,7 +69,7 @@ def _hospital(patients: int) -> Records:
 
 
 def _skip_gram(study_data: StudyData, fold: int, context: Context) -> Floats:
-    """gensim's defaults on every core, then the same `pdps`, with its decay chosen on the training patients."""
+    """gensim's defaults on every core, then the paper's `pdps` too, with its decay chosen on the training patients."""
     training = ~study_data.held_out(fold)
     timelines = study_data.timelines.cut(study_data.whole.filter(training[study_data.whole["patient"].to_numpy()]))
     tokenizer = Tokenizer(abnormal_only=False, demographics=False, repeats=True)
@@ -80,7 +80,9 @@ def _skip_gram(study_data: StudyData, fold: int, context: Context) -> Floats:
     kept = tuple(keys.gather(learned.index_to_key))
     vectors = EventVectors(kept, kept, unit_rows(learned.vectors), learned.expandos["count"])
     transform, rows = FittedEvent2Vec(tokenizer, vectors).transform, study_data.rows("trains", training)
-    fitted = Pdps().fit(transform(study_data.histories(rows)), study_data.study.labels_of(rows), context)
+    fitted = Pdps(clip=True, length_weight=0).fit(
+        transform(study_data.histories(rows)), study_data.study.labels_of(rows), context
+    )
     return fitted.predict(
         transform(study_data.histories(study_data.rows("scored", study_data.study.patient_folds == fold)))
     )

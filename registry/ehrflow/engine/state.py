@@ -18,8 +18,10 @@ Arrays = dict[str, Any]
 
 
 def fitted_class(plugin: Any) -> type:
-    """The class that a plugin's `fit` returns."""
+    """The class that a plugin's `fit` returns. A plugin whose fit could not be saved is refused."""
     owner = plugin if isinstance(plugin, type) else type(plugin)
+    if owner is not plugin and hasattr(plugin, "check_saving"):
+        plugin.check_saving()
     try:
         found = get_type_hints(plugin.fit).get("return")
     except NameError:

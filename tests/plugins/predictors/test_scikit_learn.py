@@ -134,9 +134,9 @@ def test_a_saved_model_gives_the_same_risks(tmp_path):
         "KNeighborsClassifier(algorithm='ball_tree')",
     ],
 )
-def test_what_cannot_be_saved_is_known_beforehand(estimator):
+def test_what_cannot_be_saved_is_refused_before_any_data_is_read(estimator, tmp_path):
     with pytest.raises(ModelError, match="cannot be saved"):
-        Sklearn(estimator=estimator).check_saving()
+        ehrflow.fit(tmp_path / "absent", sklearn={"estimator": estimator}, out=tmp_path / "model", **STUDY)
 
 
 def test_a_saved_model_cannot_name_other_classes():
