@@ -11,7 +11,7 @@ from ehrflow.result import StudyResult
 from ehrflow.studies.comparison import best_of, difference
 from ehrflow.studies.results import Run
 from ehrflow_core import Attrition, Context, Curve, Scores, Study
-from ehrflow_core.metrics import score_study
+from ehrflow_core.metrics import appraised, score_study
 
 
 def finished(
@@ -86,12 +86,16 @@ def _run(study, rep, signal, rng, bend=None):
         ),
         event_map=tuple(MappedEvent("lab", names[n % len(names)], *rng.normal(size=2)) for n in range(80)),
     )
-    results = score_study(study, scores, Context(), resamples=50)
+    results = _scored(study, scores)
     return Run(rep=rep, pred="lr", scores=scores, results=results, seconds=(10.0, 20.0), insight=insight)
+
+
+def _scored(study, scores):
+    return appraised(score_study(study, scores, Context(), resamples=50), study, scores, Context())
 
 
 def rescored(result, **changes):
     """The same risks, in a study with these changes."""
     study = evolve(result.study, **changes)
-    runs = [evolve(run, results=score_study(study, run.scores, Context(), resamples=50)) for run in result.runs]
+    runs = [evolve(run, results=_scored(study, run.scores)) for run in result.runs]
     return evolve(result, study=study, runs=tuple(runs))

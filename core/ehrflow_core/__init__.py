@@ -57,7 +57,18 @@ from ehrflow_core.records import (
     end_of_day,
     split_keys,
 )
-from ehrflow_core.results import DiseaseResult, Interval, Metrics, PatientRanking, Results, Subgroup
+from ehrflow_core.results import (
+    Decision,
+    DiseaseResult,
+    Interval,
+    Metrics,
+    PatientRanking,
+    Results,
+    RiskGroup,
+    Subgroup,
+    Trust,
+    Verdict,
+)
 from ehrflow_core.study import (
     LEAST_PATIENTS,
     NEVER_HELD_OUT,
@@ -97,6 +108,7 @@ __all__ = [
     "Context",
     "Curve",
     "DataError",
+    "Decision",
     "Device",
     "DiseaseResult",
     "EhrflowError",
@@ -137,6 +149,7 @@ __all__ = [
     "Records",
     "Representer",
     "Results",
+    "RiskGroup",
     "Saveable",
     "Scores",
     "ScoresHeldOut",
@@ -146,6 +159,8 @@ __all__ = [
     "Tally",
     "Timelines",
     "Topic",
+    "Trust",
+    "Verdict",
     "code_key",
     "dense",
     "end_of_day",

@@ -15,6 +15,7 @@ from ehrflow.keywords import (
     DataKeywords,
     FitKeywords,
     PathLike,
+    RecalibrationKeywords,
     RunKeywords,
     ScoringKeywords,
     StudyKeywords,
@@ -37,6 +38,7 @@ __all__ = [
     "load",
     "load_model",
     "predict",
+    "recalibrate",
     "run",
     "tune",
     "validate",
@@ -85,6 +87,7 @@ def run(data: Data = None, **keywords: Unpack[RunKeywords]) -> StudyResult:
         test_from, test_by: Test on later cutoffs, or on each value of a column in turn, instead of on folds.
         eval: The study design, if not the one that suits the question.
         grouping, top, targets, include_repeats: Without `outcome`, which diseases to predict.
+        threshold: Risks at which to report sensitivity, predictive value and net benefit, such as [0.05, "20%"].
         out, overwrite, resume: The folder to write; whether to replace it, or continue the study that stopped there.
         explain: False skips the search for each outcome's top events.
 
@@ -138,10 +141,23 @@ load_model = Model.load
 
 
 def predict(
-    model: Model | PathLike, data: Data = None, *, limit: int | None = None, **keywords: Unpack[ScoringKeywords]
+    model: Model | PathLike,
+    data: Data = None,
+    *,
+    limit: int | None = None,
+    highest: int | str | None = None,
+    reasons: int = 0,
+    **keywords: Unpack[ScoringKeywords],
 ) -> pl.DataFrame:
     """`Model.predict`, for a model or its folder."""
-    return (model if isinstance(model, Model) else Model.load(model)).predict(data, limit=limit, **keywords)
+    return (model if isinstance(model, Model) else Model.load(model)).predict(
+        data, limit=limit, highest=highest, reasons=reasons, **keywords
+    )
+
+
+def recalibrate(model: Model | PathLike, data: Data = None, **keywords: Unpack[RecalibrationKeywords]) -> Model:
+    """`Model.recalibrate`, for a model or its folder."""
+    return (model if isinstance(model, Model) else Model.load(model)).recalibrate(data, **keywords)
 
 
 def validate(

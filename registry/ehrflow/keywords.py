@@ -45,6 +45,12 @@ class ScoringKeywords(DataKeywords, total=False):
     horizon: str | Sequence[str]
 
 
+class RecalibrationKeywords(DataKeywords, total=False):
+    cases: Cases
+    out: PathLike | None
+    overwrite: bool
+
+
 class StudyKeywords(DataKeywords, total=False):
     outcome: str | Sequence[str] | Mapping[str, str]
     cohort: str | Sequence[str]
@@ -58,6 +64,7 @@ class StudyKeywords(DataKeywords, total=False):
     top: int
     targets: str | Sequence[str]
     include_repeats: bool
+    threshold: float | str | Sequence[float | str]
     out: PathLike | None
     overwrite: bool
 

@@ -9,11 +9,21 @@ from typing import Any, Unpack
 import polars as pl
 from attrs import asdict
 
-from ehrflow.keywords import Data, PathLike, ScoringKeywords, StudyKeywords, claim_out, read_keywords
+from ehrflow.keywords import (
+    Data,
+    PathLike,
+    RecalibrationKeywords,
+    ScoringKeywords,
+    StudyKeywords,
+    claim_out,
+    read_keywords,
+)
 from ehrflow.models import model, storage
 from ehrflow.models.card import model_card
+from ehrflow.models.care_list import Request
 from ehrflow.models.cohort import patients_for
 from ehrflow.models.prediction import Patients
+from ehrflow.models.recalibration import recalibrate_model
 from ehrflow.models.similar_events import similar_events
 from ehrflow.models.tables import RISKS, VECTORS
 from ehrflow.models.validation import validate_model
@@ -49,11 +59,22 @@ class Model(model.Model):
         return model_card(self)
 
     def predict(
-        self, data: Data = None, *, limit: int | None = None, **keywords: Unpack[ScoringKeywords]
+        self,
+        data: Data = None,
+        *,
+        limit: int | None = None,
+        highest: int | str | None = None,
+        reasons: int = 0,
+        **keywords: Unpack[ScoringKeywords],
     ) -> pl.DataFrame:
-        """Each patient's risks, highest first, or only the first `limit` of them."""
+        """Each patient's risks, highest first, or only the first `limit` of them.
+
+        With `highest`, such as "2%" or 100, it lists the patients at highest risk of each outcome instead, with up to
+        `reasons` for each.
+        """
+        request = Request.of(limit, highest, reasons)
         with self._patients(data, keywords) as patients:
-            return pl.concat(patients.predictions(limit and _limit(limit)))
+            return pl.concat(request.rows(patients))
 
     def embed(self, data: Data = None, **keywords: Unpack[ScoringKeywords]) -> pl.DataFrame:
         """patient_id and one column for each feature."""
@@ -66,14 +87,17 @@ class Model(model.Model):
         out: PathLike,
         *,
         limit: int | None = None,
+        highest: int | str | None = None,
+        reasons: int = 0,
         overwrite: bool = False,
         **keywords: Unpack[ScoringKeywords],
     ) -> int:
         """`predict` straight to CSV or Parquet, a batch at a time. Returns the number of rows."""
+        request = Request.of(limit, highest, reasons)
         with claim_out(data, {**keywords, "out": out, "as_of": None}):
             check_table(Path(out), RISKS, overwrite=overwrite)
             with self._patients(data, keywords) as patients:
-                return patients.write(patients.predictions(limit and _limit(limit)), Path(out), RISKS, overwrite)
+                return patients.write(request.rows(patients), Path(out), RISKS, overwrite)
 
     def write_embeddings(
         self, data: Data, out: PathLike, *, overwrite: bool = False, **keywords: Unpack[ScoringKeywords]
@@ -111,6 +135,15 @@ class Model(model.Model):
     def validate(self, data: Data = None, *, explain: bool = True, **keywords: Unpack[StudyKeywords]) -> StudyResult:
         """Score the model on other data, without refitting."""
         return conduct(partial(validate_model, self), data, {**keywords, "explain": explain})
+
+    def recalibrate(self, data: Data = None, **keywords: Unpack[RecalibrationKeywords]) -> "Model":
+        """A copy whose risks are fitted to this data, saved if `out` is given. Its `recalibration` tells how well."""
+        (settings, tables, progress), out = read_keywords(data, keywords), keywords.get("out")
+        with claim_out(data, keywords):
+            folder, overwrite = None if out is None else Path(out), keywords.get("overwrite", False)
+            return Model(
+                **asdict(recalibrate_model(self, settings, tables, folder, overwrite, progress).model, recurse=False)
+            )
 
     def _patients(
         self, data: Data, keywords: Mapping[str, Any], *, risks: bool = True

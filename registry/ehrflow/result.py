@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import asdict
 
-from ehrflow.cli.terminal import as_text
+from ehrflow.cli.summary import as_text
 from ehrflow.keywords import Data, claim_out, read_keywords
 from ehrflow.report import render
 from ehrflow.report.folder import OutFolder, save_study

@@ -1,5 +1,6 @@
 """Calibration, and how well risks came true."""
 
+from ehrflow_core.metrics.appraisal import appraised, held_out_cases
 from ehrflow_core.metrics.by_patient import rank_by_patient
 from ehrflow_core.metrics.calibration import Calibration, calibrate
 from ehrflow_core.metrics.censoring import calibrate_censored
@@ -17,10 +18,9 @@ from ehrflow_core.metrics.ranking import (
     measure_all,
     rankings,
 )
-from ehrflow_core.metrics.thresholds import SHARES_FLAGGED, Decision, decisions, net_benefit
+from ehrflow_core.metrics.thresholds import SHARES_FLAGGED, decisions, net_benefit
+from ehrflow_core.metrics.updating import recalibration
 from ehrflow_core.metrics.verdicts import (
-    RiskGroup,
-    Trust,
     joined,
     pooled_bands,
     pooled_trust,
@@ -36,16 +36,15 @@ __all__ = [
     "Bootstrap",
     "Calibration",
     "CrossValidated",
-    "Decision",
     "HeldOut",
-    "RiskGroup",
     "Share",
-    "Trust",
+    "appraised",
     "calibrate",
     "calibrate_censored",
     "cumulative_incidence",
     "decisions",
     "defined",
+    "held_out_cases",
     "interval",
     "joined",
     "mean_auc",
@@ -56,6 +55,7 @@ __all__ = [
     "pooled_trust",
     "rank_by_patient",
     "rankings",
+    "recalibration",
     "risk_bands",
     "risk_group",
     "score_study",

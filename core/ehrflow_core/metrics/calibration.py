@@ -8,7 +8,7 @@ the outcomes truly differ.
 from typing import NamedTuple
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ehrflow_core import Bools, Floats, Ints
 from ehrflow_core.metrics.ranking import Counted
@@ -43,6 +43,11 @@ class Calibration:
     def risks(self, scores: Floats) -> Floats:
         values = np.clip(log_odds(scores) if self.on_log_odds else scores, self.low, self.high)
         return _sigmoid(self.slopes * values + self.intercepts).astype(np.float32)
+
+    def followed_by(self, other: "Calibration") -> "Calibration":
+        """One curve in place of this and of `other`, which is a `recalibration` of its risks."""
+        intercepts = other.slopes * self.intercepts + other.intercepts
+        return evolve(self, slopes=other.slopes * self.slopes, intercepts=intercepts, thresholds=other.thresholds)
 
 
 def calibrate(scores: Floats, labels: Bools, counted: Counted, *, probabilities: bool) -> Calibration:

@@ -11,6 +11,7 @@ from ehrflow_core import (
     Context,
     DiseaseResult,
     Floats,
+    Ints,
     Metrics,
     Results,
     Scores,
@@ -18,6 +19,7 @@ from ehrflow_core import (
     Subgroup,
 )
 from ehrflow_core.metrics.calibration import calibration_slopes
+from ehrflow_core.metrics.intervals import ap_intervals_of, auc_intervals_of
 from ehrflow_core.metrics.ranking import Bootstrap, CrossValidated, defined, interval, mean_defined, measure_all, ratio
 
 # A subgroup with fewer patients, or fewer new diagnoses, is marked as too small to judge.
@@ -40,7 +42,11 @@ def score_study(
     folds = study.case_folds[rows]
     ranked = CrossValidated.of(risks, labels, weights, folds)
     auc, (pooled_auc, ap) = ranked.auc()[:, 0], measure_all(ranked.pooled)[:, :, 0]
-    resampled_auc, resampled_ap = Bootstrap(cases["patient"].to_numpy(), resamples, context).measure(ranked.measure)
+    patients = cases["patient"].to_numpy()
+    resampled_auc, resampled_ap = Bootstrap(patients, resamples, context).measure(ranked.measure)
+    sizes = _class_sizes(patients, labels, weights)
+    auc_intervals, mean_auc_interval = auc_intervals_of(auc, resampled_auc, sizes)
+    ap_intervals, mean_ap_interval = ap_intervals_of(ap, resampled_ap, sizes)
 
     def total(values: Floats | Bools) -> Floats:
         sums: Floats = np.einsum("ij,ij->j", values, weights, dtype=np.float64)
@@ -61,8 +67,8 @@ def score_study(
     means: dict[str, Any] = {name: defined(mean_defined(values[judged])) for name, values in columns.items()}
     macro = Metrics(
         **means,
-        auc_interval=interval(mean_defined(resampled_auc)),
-        ap_interval=interval(mean_defined(resampled_ap), around=means["ap"]),
+        auc_interval=mean_auc_interval,
+        ap_interval=mean_ap_interval,
         calibration_slope=defined(calibration_slopes(risks, labels, weights, folds, shared=True)[0]),
         expected_over_observed=defined(ratio(expected[weight > 0].sum(), np.nansum(observed * counts))),
         reason=None if means["auc"] is not None else "no outcome has a positive and a negative case in one fold",
@@ -80,8 +86,8 @@ def score_study(
                 horizon=horizons[d],
                 cases=int(counts[d]),
                 positives=int(positives[d]),
-                auc_interval=interval(resampled_auc[d]),
-                ap_interval=interval(resampled_ap[d], around=ap[d]),
+                auc_interval=auc_intervals[d],
+                ap_interval=ap_intervals[d],
                 reason=_reason(int(counts[d]), int(positives[d]), figures),
                 **figures,
             )
@@ -90,6 +96,15 @@ def score_study(
     return Results(
         macro=macro, by_disease=tuple(by_disease), subgroups=subgroups, resampled_auc=mean_defined(resampled_auc)
     )
+
+
+def _class_sizes(patients: Ints, labels: Bools, weights: Floats) -> list[tuple[int, int]]:
+    """For each column, the patients with a positive case; and those with a negative one, or a bound on them."""
+    everyone, known = len(np.unique(patients)), np.count_nonzero(weights, axis=0)
+    positive = [patients[column] for column in labels.T]
+    return [
+        (len(np.unique(ill)), min(int(count) - len(ill), everyone)) for ill, count in zip(positive, known, strict=True)
+    ]
 
 
 def _reason(cases: int, positives: int, figures: dict[str, Any]) -> str | None:
@@ -122,15 +137,16 @@ def subgroups_of(cases: pl.DataFrame) -> pl.DataFrame:
 def _subgroups(study: Study, risks: Floats, resamples: int, context: Context) -> tuple[Subgroup, ...]:
     scored = study.scored
     cases, folds = study.cases[scored], study.case_folds[scored]
-    patients = cases["patient"].to_numpy()
+    patients, tested = cases["patient"].to_numpy(), np.asarray(study.at_risk(scored).any(axis=1))
 
     def judge(attribute: pl.Series, group: str) -> Subgroup:
-        rows = (attribute == group).to_numpy()
+        rows = (attribute == group).to_numpy() & tested
         # A subgroup may be censored at a rate of its own.
         part = risks[rows], study.labels[scored[rows]], study.weights(scored[rows]), folds[rows]
         ranked, bootstrap = CrossValidated.of(*part), Bootstrap(patients[rows], resamples, context)
         totals = np.stack([(part[0] * study.at_risk(scored[rows])).sum(axis=1), (part[1] * part[2]).sum(axis=1)])
-        resampled = bootstrap.measure(lambda weights: np.vstack([totals @ weights, mean_defined(ranked.auc(weights))]))
+        resampled = bootstrap.measure(lambda weights: np.vstack([totals @ weights, ranked.auc(weights)]))
+        auc = ranked.auc()[:, 0]
         positives = int(part[1].sum())
         return Subgroup(
             attribute=attribute.name,
@@ -138,14 +154,16 @@ def _subgroups(study: Study, risks: Floats, resamples: int, context: Context) ->
             cases=int(rows.sum()),
             positives=positives,
             too_small=len(np.unique(patients[rows])) < SUBGROUP_PATIENTS or positives < SUBGROUP_POSITIVES,
-            auc=defined(mean_defined(ranked.auc())[0]),
-            auc_interval=interval(resampled[2]),
+            auc=defined(mean_defined(auc)),
+            auc_interval=auc_intervals_of(auc, resampled[2:], _class_sizes(patients[rows], *part[1:3]))[1],
             expected_over_observed=defined(ratio(*totals.sum(axis=1))),
             expected_over_observed_interval=interval(ratio(*resampled[:2])),
             calibration_slope=defined(calibration_slopes(*part, shared=True)[0]),
         )
 
     def in_order(attribute: pl.Series) -> list[str]:
-        return sorted(attribute.unique(), key=lambda group: (group != "under 18", group == "not recorded", group))
+        return sorted(
+            attribute.filter(tested).unique(), key=lambda group: (group != "under 18", group == "not recorded", group)
+        )
 
     return tuple(judge(attribute, group) for attribute in subgroups_of(cases) for group in in_order(attribute))

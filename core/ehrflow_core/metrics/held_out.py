@@ -68,7 +68,7 @@ class HeldOut:
         return positives, int(np.count_nonzero(self.weights[cases])) - positives
 
     def expected(self, cases: slice = EVERYONE) -> float:
-        return float(np.average(self.risks[cases], weights=self.weights[cases]))
+        return float(self.risks[cases].mean())
 
     def observed(self, cases: slice = EVERYONE) -> Share | None:
         return self.share(self.labels[cases], cases)

@@ -1,6 +1,6 @@
 """Intervals that keep their coverage with a handful of events, where a bootstrap's percentiles fall short."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from attrs import frozen
@@ -48,26 +48,48 @@ def auc_interval(auc: float, variance: float, positives: float, negatives: float
         return area * (1 - area) * (1 + pairs_shared) / (positives * negatives)
 
     events = min(positives, negatives)
-    seen = variance / usual(auc) if 0 < auc < 1 else 1
+    seen = variance / usual(auc) if 1e-9 < auc < 1 - 1e-9 else 1
     scale = (events * seen + _USUAL_SPREAD_IN_EVENTS) / (events - 1 + _USUAL_SPREAD_IN_EVENTS)
 
     def beyond(area: float) -> float:
         return float((area - auc) ** 2 - Z_95**2 * scale * usual(area))
 
     inside = min(max(auc, 1e-12), 1 - 1e-12)
-    return (brentq(beyond, 0, inside) if auc > 0 else 0.0), (brentq(beyond, inside, 1) if auc < 1 else 1.0)
+    return (brentq(beyond, 0, inside) if auc > 1e-9 else 0.0), (brentq(beyond, inside, 1) if auc < 1 - 1e-9 else 1.0)
 
 
-def ap_interval(ap: float, resampled: Floats, positives: int) -> Interval:
+def auc_intervals_of(
+    aucs: Floats, resampled: Floats, sizes: Sequence[tuple[int, int]]
+) -> tuple[list[Interval | None], Interval | None]:
+    """For each outcome and for their mean, from its row of resamples and its patients with and without the outcome."""
+    return _each_and_mean(aucs, resampled, lambda d, seen: auc_interval(aucs[d], float(seen.var()), *sizes[d]))
+
+
+def ap_intervals_of(
+    aps: Floats, resampled: Floats, sizes: Sequence[tuple[int, int]]
+) -> tuple[list[Interval | None], Interval | None]:
+    return _each_and_mean(aps, resampled, lambda d, seen: _ap_interval(aps[d], seen, sizes[d][0]))
+
+
+def _each_and_mean(
+    values: Floats, resampled: Floats, interval: Callable[[int, Floats], Interval]
+) -> tuple[list[Interval | None], Interval | None]:
+    defined = np.flatnonzero(np.isfinite(values))
+    found = {d: interval(d, np.append(values[d], resampled[d, np.isfinite(resampled[d])])) for d in defined.tolist()}
+    mean = _mean_interval(values[defined], list(found.values()), resampled[defined]) if found else None
+    return [found.get(d) for d in range(len(values))], mean
+
+
+def _ap_interval(ap: float, resampled: Floats, positives: int) -> Interval:
     """Symmetric on the logit scale. Resamples of a few positives understate the spread, so some is added."""
     from scipy.special import expit, logit
 
-    values = logit(np.clip(np.append(ap, resampled[np.isfinite(resampled)]), 1e-9, 0.999))
-    margin = Z_95 * np.sqrt(values.var() + _UNSEEN_SPREAD / positives**2)
-    return float(expit(values[0] - margin)), max(float(expit(values[0] + margin)), ap)
+    centre, others = (logit(np.clip(values, 1e-9, 0.999)) for values in (ap, resampled))
+    margin = Z_95 * np.sqrt(others.var() + _UNSEEN_SPREAD / positives**2)
+    return float(expit(centre - margin)), float(max(expit(centre + margin), ap))
 
 
-def mean_interval(values: Floats, intervals: Sequence[Interval], resampled: Floats) -> Interval:
+def _mean_interval(values: Floats, intervals: Sequence[Interval], resampled: Floats) -> Interval:
     """For the mean of estimates, from each one's own interval. Their `resampled` rows tell how they move together."""
     low, high = np.sqrt(np.square(np.array(intervals) - values[:, None]).sum(axis=0))
     departures = np.nan_to_num(resampled - values[:, None])

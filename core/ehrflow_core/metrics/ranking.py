@@ -143,17 +143,12 @@ class Bootstrap:
         return np.concatenate(self.context.threads(lambda block: metric(self.weights(block)), self.blocks), axis=-1)
 
 
-def interval(resampled: Floats, around: float | Floats | None = None) -> tuple[float, float] | None:
-    """The central 95% of the resamples in which a metric is defined.
-
-    Repeated cases raise average precision in every resample, so its interval is scaled to lie `around` the estimate.
-    """
+def interval(resampled: Floats) -> tuple[float, float] | None:
+    """The central 95% of the resamples in which a metric is defined."""
     defined = resampled[np.isfinite(resampled)]
     if not len(defined):
         return None
-    low, middle, high = np.percentile(defined, [2.5, 50, 97.5])
-    if around is not None and middle > 0:
-        low, high = np.minimum(np.array([low, high]) * around / middle, 1)
+    low, high = np.percentile(defined, [2.5, 97.5])
     return float(low), float(high)
 
 

@@ -3,33 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-from attrs import frozen
 
-from ehrflow_core import Floats, Interval
+from ehrflow_core import Decision, Floats
 from ehrflow_core.metrics.held_out import HeldOut
 from ehrflow_core.metrics.intervals import Z_95
 
 SHARES_FLAGGED = (0.01, 0.02, 0.05, 0.1, 0.2)
-
-
-@frozen(kw_only=True)
-class Decision:
-    """Flagging every case whose risk is at least `threshold`. All but the counts are weighted for censoring."""
-
-    share: float | None  # that was to be flagged; None where the user gave the threshold
-    threshold: float
-    flagged: int  # cases; more than `share` of them where risks tie
-    true_alarms: int  # flagged cases that are known to have had the outcome
-    false_alarms: int  # and known not to
-    sensitivity: float | None = None
-    sensitivity_interval: Interval | None = None
-    ppv: float | None = None
-    ppv_interval: Interval | None = None
-    number_needed_to_screen: float | None = None  # flagged cases for each one who has the outcome
-    number_needed_to_screen_interval: tuple[float, float | None] | None = None
-    net_benefit: float | None = None  # true alarms less false ones times the threshold's odds, for each case
-    net_benefit_interval: Interval | None = None
-    net_benefit_of_flagging_all: float | None = None
 
 
 def decisions(cases: HeldOut, thresholds: Sequence[float] = ()) -> list[Decision]:

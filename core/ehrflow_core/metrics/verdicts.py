@@ -2,16 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
-from typing import Literal, TypeAlias
 
 import numpy as np
-from attrs import frozen
 
-from ehrflow_core import Interval
+from ehrflow_core import RiskGroup, Trust, Verdict
 from ehrflow_core.metrics.held_out import HeldOut
 from ehrflow_core.metrics.intervals import Share
-
-Verdict: TypeAlias = Literal["sound", "unclear", "too high", "too low", "high risks too high", "high risks too low"]
 
 # Predicted over observed risk may be off by these factors, either way, before it matters.
 _TOLERANCE, _TOLERANCE_AT_HIGH_RISKS = 1.1, 1.25
@@ -21,58 +17,37 @@ _EVENTS_EXPECTED_AT_THE_TOP = 20
 _BANDS = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05, 0.02, 0.01, 0.005, 0)
 
 
-@frozen(kw_only=True)
-class RiskGroup:
-    """Cases whose risks lie together: what was predicted for them, and what happened."""
-
-    cases: int
-    positives: int
-    negatives: int  # the rest are censored
-    effective_cases: float  # independent, uncensored cases that would tell as much
-    least_risk: float
-    mean_risk: float
-    observed: float
-    observed_interval: Interval
-
-
-@frozen(kw_only=True)
-class Trust:
-    verdict: Verdict
-    everyone: RiskGroup
-    highest: RiskGroup  # the highest tenth, or a smaller group of high risks that came further from true
-
-    @property
-    def wrong(self) -> bool:
-        return self.verdict not in ("sound", "unclear")
-
-
 def risk_group(cases: HeldOut, start: int, stop: int) -> RiskGroup | None:
     """Of the cases between these ranks; None if there are none but censored ones."""
     if not (observed := cases.observed(rows := slice(start, stop))):
         return None
-    return _group(stop - start, *cases.counts(rows), float(cases.risks[stop - 1]), cases.expected(rows), observed)
-
-
-def joined(groups: Sequence[RiskGroup]) -> RiskGroup:
-    sizes = [group.cases for group in groups]
-    return _group(
-        sum(sizes),
-        sum(group.positives for group in groups),
-        sum(group.negatives for group in groups),
-        min(group.least_risk for group in groups),
-        float(np.average([group.mean_risk for group in groups], weights=sizes)),
-        Share.pooled([Share(group.observed, group.effective_cases) for group in groups], sizes),
+    (positives, negatives), weights = cases.counts(rows), cases.weights[rows]
+    return RiskGroup(
+        cases=stop - start,
+        positives=positives,
+        negatives=negatives,
+        weight=float(weights.sum()),
+        effective_cases=float(observed.size),
+        least_risk=float(cases.risks[stop - 1]),
+        mean_risk=cases.expected(rows),
+        weighted_risk=float(np.average(cases.risks[rows], weights=weights)),
+        observed=observed.value,
+        observed_interval=observed.interval(),
     )
 
 
-def _group(cases: int, positives: int, negatives: int, least: float, mean: float, observed: Share) -> RiskGroup:
+def joined(groups: Sequence[RiskGroup]) -> RiskGroup:
+    sizes, weights = [group.cases for group in groups], [group.weight for group in groups]
+    observed = Share.pooled([Share(group.observed, group.effective_cases) for group in groups], weights)
     return RiskGroup(
-        cases=cases,
-        positives=positives,
-        negatives=negatives,
+        cases=sum(sizes),
+        positives=sum(group.positives for group in groups),
+        negatives=sum(group.negatives for group in groups),
+        weight=sum(weights),
         effective_cases=observed.size,
-        least_risk=least,
-        mean_risk=mean,
+        least_risk=min(group.least_risk for group in groups),
+        mean_risk=float(np.average([group.mean_risk for group in groups], weights=sizes)),
+        weighted_risk=float(np.average([group.weighted_risk for group in groups], weights=weights)),
         observed=observed.value,
         observed_interval=observed.interval(),
     )
@@ -117,7 +92,11 @@ def _high_counts(cases: HeldOut) -> Iterator[int]:
 
 def _judged(everyone: RiskGroup, high: Sequence[RiskGroup], outcomes: int) -> Trust:
     doubt = 0.05 / (outcomes * (1 + len(high)))
-    wrong = [group for group in high if _error(group, _TOLERANCE_AT_HIGH_RISKS, doubt)]
+    high = [group for group in high if group.checkable]
+    # Uneven follow-up biases what is observed in a group by about as much as it moves the mean.
+    uneven, means = _uneven(everyone), (everyone.mean_risk, everyone.weighted_risk)
+    tolerance = _TOLERANCE_AT_HIGH_RISKS * (max(means) / max(min(means), 1e-9) if uneven else 1)
+    wrong = [group for group in high if _error(group, tolerance, doubt)]
     suspect = [group for group in high if _error(group, _TOLERANCE_AT_HIGH_RISKS, 0.05)]
     highest = max(wrong or suspect or high[:1] or [everyone], key=lambda group: abs(group.mean_risk - group.observed))
     sure = all(
@@ -131,12 +110,19 @@ def _judged(everyone: RiskGroup, high: Sequence[RiskGroup], outcomes: int) -> Tr
     elif wrong:
         verdict = "high risks too high" if highest.mean_risk > highest.observed else "high risks too low"
     else:
-        verdict = "sound" if sure and not suspect and not _error(everyone, _TOLERANCE, 0.05) else "unclear"
-    return Trust(verdict=verdict, everyone=everyone, highest=highest)
+        verdict = "sound" if sure and not (suspect or uneven or _error(everyone, _TOLERANCE, 0.05)) else "unclear"
+    return Trust(verdict=verdict, everyone=everyone, highest=highest, uneven_follow_up=uneven)
+
+
+def _uneven(group: RiskGroup) -> bool:
+    """Chance moves the weighted mean less than it moves the observed risk, whose interval so bounds it."""
+    low, high = group.observed_interval
+    return abs(group.mean_risk - group.weighted_risk) > max((_TOLERANCE - 1) * group.mean_risk, (high - low) / 2)
 
 
 def _error(group: RiskGroup, tolerance: float, doubt: float) -> int:
     """1 if the mean risk is too high, beyond both chance and the tolerance; -1 if too low; otherwise 0."""
     low, high = Share(group.observed, group.effective_cases).interval(doubt)
-    too_high = group.mean_risk > max(high, group.observed * tolerance)
-    return too_high - (group.mean_risk < min(low, group.observed / tolerance))
+    # Where follow-up is uneven, the right comparison lies between the two means.
+    least, most = sorted((group.mean_risk, group.weighted_risk))
+    return (least > max(high, group.observed * tolerance)) - (most < min(low, group.observed / tolerance))

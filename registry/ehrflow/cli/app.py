@@ -12,6 +12,7 @@ from importlib.metadata import version
 from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from ehrflow.cli import data, models, on_stop, plugins, studies
 from ehrflow.cli.flags import PLUGIN_FLAGS, with_settings
@@ -34,6 +35,7 @@ _COMMANDS: list[tuple[str, Callable[..., None], dict[str, Any]]] = [
     ("Model", models.fit, _PIPELINE | _STUDY),
     ("Model", models.predict, _SCORING),
     ("Model", models.validate, _STUDY),
+    ("Model", models.recalibrate, _DATA | {"Question": ("cases",)}),
     ("Model", models.explain, _DATA | {"Question": ("cases", "horizons")}),
     ("Model", models.embed, _DATA | {"Question": ("cases",)}),
     ("Model", models.similar, _DATA),
@@ -42,14 +44,34 @@ _COMMANDS: list[tuple[str, Callable[..., None], dict[str, Any]]] = [
 ]
 
 
+class _BareSwitches:
+    """typer would describe a switch, which takes no value, as taking a <bool>."""
+
+    def get_params(self, context: Any) -> list[Any]:
+        parameters: list[Any] = super().get_params(context)  # type: ignore[misc]
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = " "
+        return parameters
+
+
+class _Command(_BareSwitches, TyperCommand): ...
+
+
+class _Group(_BareSwitches, TyperGroup): ...
+
+
 def build() -> typer.Typer:
     app = typer.Typer(
-        add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+        cls=_Group,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
     )
 
     @app.callback(invoke_without_command=True, no_args_is_help=True)
     def ehrflow(
-        show_version: Annotated[bool, typer.Option("--version", metavar=" ", help="Show the version.")] = False,
+        show_version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
     ) -> None:
         """Learn patient representations from health records, and predict the diseases that each patient will newly get.
 
@@ -60,15 +82,15 @@ def build() -> typer.Typer:
 
     for panel, function, settings in _COMMANDS:
         register = app.command(
-            function.__name__, rich_help_panel=panel, context_settings=PLUGIN_FLAGS, epilog=_PLUGIN_HINT
+            function.__name__, cls=_Command, rich_help_panel=panel, context_settings=PLUGIN_FLAGS, epilog=_PLUGIN_HINT
         )
         register(with_settings(function, settings))
-    app.command("plugins", rich_help_panel="Plugins")(plugins.plugins)
+    app.command("plugins", cls=_Command, rich_help_panel="Plugins")(plugins.plugins)
     for name, command in catalogue().commands.items():
         if name in {registered.name for registered in app.registered_commands}:
             progress().notice(f"A plugin's command {name} is ignored: ehrflow has its own.")
         else:
-            app.command(name, rich_help_panel="Plugins")(_extra_command(command))
+            app.command(name, cls=_Command, rich_help_panel="Plugins")(_extra_command(command))
     return app
 
 

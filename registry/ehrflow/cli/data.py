@@ -23,9 +23,7 @@ _EVENTS = TableKind(("patient_id", "encounter_id", "time", "known_at", "kind", "
 _EVENTS_A_BATCH = 1_000_000
 
 
-def inspect(
-    settings: Settings, as_json: Annotated[bool, typer.Option("--json", metavar=" ", help="Print JSON.")] = False
-) -> None:
+def inspect(settings: Settings, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """Count what was read, and show each row left out with its reason."""
     summary = inspect_data(settings, None, progress())
     if as_json:

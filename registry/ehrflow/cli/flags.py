@@ -19,6 +19,7 @@ _REPEATED = {
     "outcome": "--outcome",
     "cohort": "--cohort",
     "horizons": "--horizon",
+    "threshold": "--threshold",
 }
 _METAVARS = {
     "source": "NAME",
@@ -33,6 +34,7 @@ _METAVARS = {
     "at": "WHEN",
     "horizons": "SPAN",
     "cases": "FILE",
+    "threshold": "RISK",
     "test-from": "DATE",
     "test-by": "COLUMN",
     "grouping": "ccs|ccsr|category|exact",
@@ -46,7 +48,7 @@ _CONFIG = Annotated[
 ]
 PLUGIN_FLAGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
-Overwrite = Annotated[bool, typer.Option("--overwrite", metavar=" ", help="Replace an earlier result.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
 
 
 def _parameter(name: str, annotation: Any) -> inspect.Parameter:
@@ -61,7 +63,7 @@ def _flag(name: str, panel: str) -> inspect.Parameter:
     declared = typer.Option(
         _REPEATED.get(name, f"--{name}"),
         help=option.help + (f" Default: {option.default}." if shown else ""),
-        metavar=" " if kind is bool else _METAVARS.get(name, "N"),
+        metavar=_METAVARS.get(name, "N"),
         rich_help_panel=panel,
         show_default=False,
     )

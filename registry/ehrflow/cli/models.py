@@ -8,7 +8,7 @@ import typer
 
 from ehrflow.cli.flags import Overwrite
 from ehrflow.cli.screen import progress, show, show_line
-from ehrflow.cli.studies import Out, out_folder, show_study
+from ehrflow.cli.studies import Out, Verbose, out_folder, show_study
 from ehrflow.cli.terminal import frame_table, table, text
 from ehrflow.config.settings import Settings
 from ehrflow.models.tables import DRIVERS, NEIGHBOURS, RISKS, VECTORS
@@ -71,15 +71,27 @@ def fit(
 def predict(
     settings: Settings,
     model: Folder,
-    out: OutFile,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A .csv or .parquet file.")] = None,
     as_of: AsOf = None,
     limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Keep each patient's N highest risks.")] = None,
+    highest: Annotated[
+        str | None, typer.Option(metavar="2%|N", help="A care list: only the patients at highest risk of each outcome.")
+    ] = None,
+    reasons: Annotated[int, typer.Option(metavar="N", help="Give up to N reasons for each patient on the list.")] = 0,
     overwrite: Overwrite = False,
 ) -> None:
-    """Give the risks of the living patients whom the model's question covers."""
+    """Give the risks of the living patients whom the model's question covers, or list those at highest risk."""
+    from ehrflow.cli.decisions import care_list
+    from ehrflow.models.care_list import Request
+
+    request = Request.of(limit, highest, reasons)
+    if out is None and highest is None:
+        raise OptionError("Name a file with --out, or list the patients at highest risk with --highest 2%.")
     with _patients(_open(model, out, RISKS, overwrite), settings, as_of) as patients:
-        rows = patients.write(patients.predictions(limit), out, RISKS, overwrite)
-    show_line(f"Wrote {rows:,} risks to {out}.")
+        if out is None:
+            return show(care_list(next(request.rows(patients)), patients.model.sentence))
+        rows = patients.write(request.rows(patients), out, RISKS, overwrite)
+    return show_line(f"Wrote {rows:,} risks to {out}." if highest is None else f"Wrote a list of {rows:,} to {out}.")
 
 
 def embed(settings: Settings, model: Folder, out: OutFile, as_of: AsOf = None, overwrite: Overwrite = False) -> None:
@@ -89,11 +101,27 @@ def embed(settings: Settings, model: Folder, out: OutFile, as_of: AsOf = None, o
     show_line(f"Wrote {rows:,} patients to {out}.")
 
 
-def validate(settings: Settings, model: Folder, out: Out = None, overwrite: Overwrite = False) -> None:
+def validate(
+    settings: Settings, model: Folder, out: Out = None, overwrite: Overwrite = False, verbose: Verbose = False
+) -> None:
     """Score a saved model on other data, without refitting."""
     from ehrflow.models.validation import validate_model
 
-    show_study(validate_model(_open(model), settings, None, out_folder(out, overwrite), progress()), out)
+    show_study(validate_model(_open(model), settings, None, out_folder(out, overwrite), progress()), out, verbose)
+
+
+def recalibrate(
+    settings: Settings,
+    model: Folder,
+    out: Annotated[Path, typer.Option(metavar="MODEL2", help="The folder for the new model.", show_default=False)],
+    overwrite: Overwrite = False,
+) -> None:
+    """Fit a saved model's risks to another hospital, and test them there on patients held aside."""
+    from ehrflow.cli.decisions import before_and_after
+    from ehrflow.models.recalibration import recalibrate_model
+
+    show(before_and_after(recalibrate_model(_open(model), settings, None, out, overwrite, progress())))
+    show_line(f"Wrote {out}; see {out / 'card.md'}.")
 
 
 def explain(

@@ -35,7 +35,7 @@ def default_text(default: Any) -> str:
 
 def plugins(
     name: Annotated[str | None, typer.Argument(help="Show this plugin's options.", show_default=False)] = None,
-    as_json: Annotated[bool, typer.Option("--json", metavar=" ", help="Print JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the installed plugins, or one plugin's options."""
     installed = catalogue()

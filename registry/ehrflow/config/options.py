@@ -5,6 +5,7 @@ import math
 import numbers
 import types
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from functools import cache
 from pathlib import Path
@@ -100,6 +101,15 @@ def configure(cls: type, values: Mapping[str, Any], prefix: str) -> Any:
         if name in attrs.fields_dict(cls):
             raise OptionError(f"{prefix}{spelling(name)} {rule.replace(': ', ', not ')}.") from None
         raise OptionError(f"The options {prefix}* cannot work: {message}") from None
+
+
+def read_share(text: str, flag: str) -> float:
+    """Written as 5% or as 0.05."""
+    number, percent, rest = text.strip().partition("%")
+    with suppress(ValueError):
+        if not rest and 0 < (share := round(float(number) / (100 if percent else 1), 12)) < 1:
+            return share
+    raise OptionError(f"{flag} {text} must lie between 0 and 100%. Write it as 5% or 0.05.")
 
 
 def resolved(instance: Any) -> dict[str, Any]:

@@ -9,13 +9,13 @@ from typing import Any
 from attrs import evolve, field, frozen
 
 from ehrflow.config.discovery import catalogue
-from ehrflow.config.options import configure, find_option, members, options_of, resolved, spelling
+from ehrflow.config.options import configure, find_option, members, options_of, read_share, resolved, spelling
 from ehrflow_core import Device, Grouping, OptionError, option
 from ehrflow_core.questions import with_lists_read
 
 DATA = ("source", "data", "code-map", "keep-drug-spellings")
 QUESTION = ("outcome", "cohort", "at", "horizons", "cases")
-STUDY = ("eval", "grouping", "top", "targets", "include-repeats", "test-from", "test-by")
+STUDY = ("eval", "grouping", "top", "targets", "include-repeats", "test-from", "test-by", "threshold")
 _RULES = ("outcome", "cohort", "at")
 SEARCH = ("search", "trials", "inner-folds")
 # Flags that are given replace their rivals in the study file.
@@ -57,6 +57,7 @@ class Settings:
     top: int = option(80, "Predict this many of the commonest diseases.", minimum=1, maximum=5000)
     targets: tuple[str, ...] = option((), "Predict these diseases instead, by code or name.")
     include_repeats: bool = option(False, "Also score diseases that the patient already has.")
+    threshold: tuple[str, ...] = option((), "Also report what acting at these risks would do, such as 5%,20%.")
     search: tuple[str, ...] = option((), "An option's values, as pdps.decay=0,5,10 or a range, pdps.decay=0..20.")
     trials: int | None = option(None, "Let Optuna choose this many trials instead of a grid.", minimum=1)
     inner_folds: int = option(
@@ -91,12 +92,16 @@ class Settings:
         settings: Settings = evolve(
             configure(cls, flat, "--"), options=options, case_frame=frame, given=frozenset(flat)
         )
+        settings.thresholds()
         for plugin in options:
             settings.plugin(plugin)
         for role, chosen in (("source", settings.source), ("evaluator", settings.eval)):
             if chosen is not None:
                 settings.plugin(chosen, role)
         return settings
+
+    def thresholds(self) -> list[float]:
+        return sorted({read_share(text, "--threshold") for text in self.threshold}, reverse=True)
 
     def plugin(self, name: str, role: str | None = None, overrides: Mapping[str, Any] | None = None) -> Any:
         """The named plugin with its options set."""
@@ -136,7 +141,7 @@ def _flatten(values: Mapping[str, Any]) -> dict[str, Any]:
             key = "horizons"
         if key == "outcome" and isinstance(value, Mapping):
             value = [f"{name}={rule}" for name, rule in value.items()]
-        if key == "horizons" and isinstance(value, list | tuple):
+        if key in ("horizons", "threshold") and isinstance(value, list | tuple):
             value = ",".join(map(str, value))
         if key in ("pipelines", "search", "outcome", "cohort") and isinstance(
             value, str

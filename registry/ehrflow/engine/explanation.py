@@ -30,15 +30,22 @@ def _effects(
     return effects
 
 
+def explain_cases(pipeline: FittedPipeline, histories: Histories, context: Context) -> tuple[pl.DataFrame, Floats]:
+    """Each `case`'s codes with how often they occur; and, row for row, their effects on each of its risks."""
+    parts, effects = [], []
+    for key, view in _views(histories).items():
+        counts = view.code_counts().tocoo()
+        described = view.codes[counts.col].select(_DESCRIPTION)
+        parts.append(described.with_columns(events=counts.data.astype(np.int64), case=counts.row))
+        effects.append(_effects(pipeline, histories, counts.row, counts.col, key, context))
+    return pl.concat(parts), np.concatenate(effects)
+
+
 def explain_case(pipeline: FittedPipeline, history: Histories, disease: int, context: Context) -> pl.DataFrame:
     """For the one case of `history`: each of its codes, how often it occurs, and its `effect` on the risk."""
-    parts: list[pl.DataFrame] = []
-    for key, view in _views(history).items():
-        counts = view.code_counts()
-        effects = _effects(pipeline, history, np.zeros_like(counts.indices), counts.indices, key, context)
-        described = view.codes[counts.indices].select(_DESCRIPTION)
-        parts.append(described.with_columns(events=counts.data.astype(np.int64), effect=effects[:, disease]))
-    return pl.concat(parts).sort("effect", *_DESCRIPTION, descending=[True, False, False, False, False])
+    codes, effects = explain_cases(pipeline, history, context)
+    found = codes.drop("case").with_columns(effect=effects[:, disease])
+    return found.sort("effect", *_DESCRIPTION, descending=[True, False, False, False, False])
 
 
 def explain_overall(

@@ -38,6 +38,12 @@ def checked_scores(name: str, scores: Any, shape: tuple[int, int]) -> Floats:
     return scores  # type: ignore[no-any-return]
 
 
+def rising(risks: Floats, horizons: int) -> Floats:
+    """A risk cannot fall as the horizon grows. Sorting never adds error (Chernozhukov and others, 2009)."""
+    by_outcome = risks.reshape(len(risks), risks.shape[1] // horizons, horizons)
+    return np.sort(by_outcome).reshape(risks.shape) if horizons > 1 else risks
+
+
 @frozen(eq=False)
 class FittedPipeline:
     predictor: Step
@@ -56,10 +62,7 @@ class FittedPipeline:
     def risks_from(self, features: Features) -> Floats:
         shape = (len(features), len(self.calibration.slopes))
         scores = checked_scores(self.predictor.name, self.predictor.plugin.predict(features), shape)
-        risks = self.calibration.risks(scores)
-        if self.horizons > 1:
-            # A risk cannot fall as the horizon grows. Sorting never adds error (Chernozhukov and others, 2009).
-            risks = np.sort(risks.reshape(len(risks), shape[1] // self.horizons, self.horizons)).reshape(shape)
+        risks = rising(self.calibration.risks(scores), self.horizons)
         return risks if self.columns is None else risks[:, self.columns]
 
     def risks(self, histories: Histories) -> Floats:

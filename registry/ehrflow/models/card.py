@@ -2,11 +2,13 @@
 
 import re
 
+import polars as pl
 import tomli_w
 
 from ehrflow.engine.loading import SYNTHETIC
 from ehrflow.models.model import Model
 from ehrflow_core import LEAST_PATIENTS
+from ehrflow_core.questions import within
 
 
 def _text(value: object) -> str:
@@ -16,6 +18,31 @@ def _text(value: object) -> str:
 
 def _count(number: int) -> str:
     return f"{number:,}" if number >= LEAST_PATIENTS or not number else f"fewer than {LEAST_PATIENTS}"
+
+
+def _recalibration(model: Model) -> list[str]:
+    if (record := model.recalibration) is None:
+        return []
+    data, figures = model.training["recalibration"], pl.col("before", "after", "auc")
+    rows = record.with_columns(figures.cast(pl.Decimal(scale=2)).cast(pl.String).fill_null("-")).iter_rows(named=True)
+    return [
+        "## Recalibration",
+        "",
+        f"This model was recalibrated on other {'synthetic ' * data['synthetic']}data, of {_count(data['patients'])} "
+        "patients. Its risks are meant for patients like those, and no longer for the ones that it learned from. "
+        "It ranks patients as before.",
+        "",
+        "Expected over observed is ideally 1. After recalibration, each patient was tested while held aside from it.",
+        "",
+        "| Outcome | Expected / observed before | After | AUC | Risks are now |",
+        "|---|---|---|---|---|",
+        *(
+            f"| {_text(row['name'])}{' ' + within([row['horizon']]) if row['horizon'] else ''} | "
+            f"{row['before']} | {row['after']} | {row['auc']} | {row['risks']} |"
+            for row in rows
+        ),
+        "",
+    ]
 
 
 def model_card(model: Model) -> str:
@@ -38,6 +65,7 @@ def model_card(model: Model) -> str:
         f"{_count(training['events'])} events, which made {_count(training['cases'])} training cases.",
         "Risks were calibrated on training patients whom the model had not seen.",
         "",
+        *_recalibration(model),
         "## Accuracy",
         "",
         "Fitting measures none. `ehrflow run` with the settings below cross-validates this pipeline, by subgroup too.",

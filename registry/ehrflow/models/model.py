@@ -19,7 +19,7 @@ from ehrflow.studies.preparation import prepare
 from ehrflow_core import KINDS, LEAST_PATIENTS, DataError, HasCardNote, OptionError, Progress, Study, unit_label
 from ehrflow_core.questions import GIVEN, find_disease, outcomes_of
 
-_OF_ONE_STUDY = ("data", "cases", "test-from", "test-by")
+_OF_ONE_STUDY = ("data", "cases", "test-from", "test-by", "threshold")
 _LEAST_TO_FIT = 10
 
 
@@ -52,6 +52,14 @@ class Model:
         """The disease, name and horizon of each risk that it gives."""
         horizons = pl.DataFrame({"horizon": self.horizons or [None]}, {"horizon": pl.Float64})
         return self.diseases.join(horizons, how="cross", maintain_order="left_right")
+
+    @property
+    def recalibration(self) -> pl.DataFrame | None:
+        """If it was recalibrated: each risk's expected over observed `before` and `after`, on patients held aside."""
+        if "recalibration" not in self.training:
+            return None
+        schema = dict.fromkeys(("before", "after", "auc"), pl.Float64) | {"risks": pl.String}
+        return self.columns.hstack(pl.DataFrame(self.training["recalibration"]["outcomes"], schema))
 
     def outcome_called(self, text: str, flag: str = "--disease") -> str:
         diseases = self.outcomes["disease"]

@@ -64,6 +64,9 @@ class Patients:
                 yield from self.context.threads(lambda batch: function(*batch), wave)
                 advance(sum(len(part) for _, part in wave))
 
+    def risks(self) -> Floats:
+        return np.concatenate(list(self._each(lambda _, part: self.pipeline.risks(part), batches(self.histories))))
+
     def predictions(self, limit: int | None = None) -> Iterator[pl.DataFrame]:
         """Each case's risks, highest first. `rank` counts a patient's outcomes, at each horizon apart."""
         columns = self.model.columns[self.columns]

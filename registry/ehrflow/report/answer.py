@@ -10,7 +10,7 @@ from ehrflow.report.pipelines import beats_chance, gaps_of, strength
 from ehrflow.report.privacy import safe_decisions
 from ehrflow.report.reading import Outcome, Reading
 from ehrflow.report.wording import Finding, figure, listed, percent, span
-from ehrflow_core.metrics import Decision
+from ehrflow_core import Decision
 
 
 def findings(reading: Reading) -> list[Finding]:

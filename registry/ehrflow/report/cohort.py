@@ -5,13 +5,14 @@ from textwrap import wrap
 
 from attrs import frozen
 
-from ehrflow.report.privacy import HIDDEN, LEAST, count, is_small, partition, splits_off_few, without_locations
+from ehrflow.report.privacy import HIDDEN, LEAST, Nested, count, is_small, partition, splits_off_few, without_locations
 from ehrflow.report.reading import Reading
 from ehrflow.report.sheets import Cell, Column, Row, Table, headed
 from ehrflow.report.wording import capital
 
 _CASES_FOR_QUARTILES = 4 * LEAST
 _OLDEST_STATED = 89
+_MOST_CODES = 10
 _RARE_GROUPS = "rarer groups together"
 _LAST_GROUPS = ("all other", "not recorded", _RARE_GROUPS)
 
@@ -39,7 +40,7 @@ class Group:
 
 def flow(reading: Reading) -> list[Step]:
     study, counts = reading.result.study, reading.counts
-    steps = [(step.step, step.remaining, f"not among the {step.step}") for step in study.attrition]
+    steps = [(step.step, step.remaining, step.left_out or f"not among the {step.step}") for step in study.attrition]
     if not steps or steps[-1][1] != len(study.scored):
         steps.append(("cases held out for testing", len(study.scored), "used only to fit the model"))
     if reading.cases < len(study.scored):
@@ -47,10 +48,10 @@ def flow(reading: Reading) -> list[Step]:
         steps.append(("cases at risk", reading.cases, f"already had {had}, or could not have it"))
     return [
         Step(
-            capital(reading.safe(name)),
+            capital(without_locations(name)),
             counts.show(now),
-            counts.difference(then, now) if then > now and why else "",
-            reading.safe(why),
+            counts.difference(then, now) if then > now else "",
+            without_locations(why),
         )
         for (_, then, _), (name, now, why) in pairwise([steps[0], *steps])
     ]
@@ -101,6 +102,22 @@ def rules(reading: Reading) -> Table | None:
     ]
     columns = [Column("Table and reason", words=True), Column("Action", words=True), Column("Rows")]
     return Table("rules", "Rows left out or adjusted", columns, rows) if rows else None
+
+
+def matches(reading: Reading) -> Table | None:
+    """A code that few patients have goes unnamed, and a rule's total is blurred if it would give such a count."""
+    rows = []
+    for match in reading.result.study.matches:
+        named = [(code, name, number) for code, name, number in match.codes[:_MOST_CODES] if number >= LEAST]
+        total = Nested.of([*(number for *_, number in named), sum(number for *_, number in named)]).show(match.patients)
+        group = f"{without_locations(match.rule)}: {total} patients"
+        rows += [Row([Cell(name, note=code * (code != name)), Cell(f"{n:,}")], group) for code, name, n in named]
+        rows += [Row([Cell("Rarer codes" if match.codes else "Any"), Cell("" if match.codes else total)], group)] * (
+            len(named) < len(match.codes) or not match.codes
+        )
+        rows += [Row([Cell("Nothing matches", note=part), Cell("0")], group) for part in match.unmatched]
+    columns = [Column("Matched", words=True, notes="Code"), Column("Patients")]
+    return Table("rule-matches", "What each rule matched", columns, rows, "Rule") if rows else None
 
 
 def known_shares(reading: Reading) -> dict[str, str]:

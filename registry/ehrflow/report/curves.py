@@ -10,16 +10,8 @@ import numpy as np
 from attrs import frozen
 
 from ehrflow.report.privacy import safe_steps
-from ehrflow_core import Bools, Floats, Ints
-from ehrflow_core.metrics import (
-    SHARES_FLAGGED,
-    HeldOut,
-    RiskGroup,
-    cumulative_incidence,
-    joined,
-    net_benefit,
-    risk_group,
-)
+from ehrflow_core import Bools, Floats, Ints, RiskGroup
+from ehrflow_core.metrics import SHARES_FLAGGED, HeldOut, cumulative_incidence, joined, net_benefit, risk_group
 
 _FALSE_ALARMS = np.concatenate([[0, 0.005, 0.01], np.linspace(0.02, 0.2, 10), np.linspace(0.25, 1, 16)])
 _RECALLS = np.linspace(0.025, 1, 40)
@@ -101,11 +93,12 @@ def calibration_groups(cases: HeldOut) -> list[RiskGroup]:
 def steady(groups: Sequence[RiskGroup]) -> list[RiskGroup]:
     """Neighbours joined until each group expects enough events to be checked, and holds no small count."""
     expected = np.cumsum([group.cases * group.mean_risk for group in groups])
-    ends, last = [], 0.0
+    ends, last, start = [], 0.0, 0
     for place, so_far in enumerate(expected[:-1]):
-        if min(so_far - last, expected[-1] - so_far) >= _EVENTS_EXPECTED_A_POINT:
+        enough = min(so_far - last, expected[-1] - so_far) >= _EVENTS_EXPECTED_A_POINT
+        if enough and joined(groups[start : place + 1]).checkable:
             ends.append(place)
-            last = so_far
+            last, start = so_far, place + 1
     ends.append(len(groups) - 1)
     counts = np.cumsum([(g.positives, g.negatives, g.cases) for g in groups], axis=0)[ends]
     return [joined(groups[start:stop]) for start, stop in pairwise([0, *(ends[k] + 1 for k in safe_steps(*counts.T))])]

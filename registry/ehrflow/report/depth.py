@@ -11,12 +11,13 @@ from ehrflow.report.cohort import Group
 from ehrflow.report.face_value import trust_in
 from ehrflow.report.figures import EVENTS_FOR_A_CURVE
 from ehrflow.report.pipelines import Entry, beats_chance, strength
-from ehrflow.report.privacy import HIDDEN, LEAST, safe_decisions
+from ehrflow.report.privacy import HIDDEN, LEAST, negatives_of, safe_decisions
 from ehrflow.report.reading import Outcome, Reading
 from ehrflow.report.sheets import Cell, Column, Row, Table, blank, estimate, headed, places
 from ehrflow.report.tables import Counts
 from ehrflow.report.wording import Finding, capital, figure, fine_percent, percent, span
-from ehrflow_core.metrics import Decision, HeldOut, RiskGroup
+from ehrflow_core import Decision, RiskGroup
+from ehrflow_core.metrics import HeldOut
 
 MOST_CHARTED = 100  # outcomes, the commonest first
 # With more, a chart has the leading pipelines only, and net benefit and precision are left to the table.
@@ -45,7 +46,7 @@ def depths(reading: Reading, groups: Sequence[Group], easel: Easel) -> list[Dept
 def _depth(reading: Reading, outcome: Outcome, groups: Sequence[Group], easel: Easel | None) -> Depth:
     found, counts = outcome.figures, Counts.of(reading, outcome)
     verdicts = [finding for finding in (_accuracy(outcome), acting_on(outcome), trust_in(outcome)) if finding]
-    if min(found.positives, found.cases - found.positives) < EVENTS_FOR_A_CURVE:
+    if min(found.positives, negatives_of(found)) < EVENTS_FOR_A_CURVE:
         absent = f"Curves, thresholds and drivers take {EVENTS_FOR_A_CURVE} cases with the outcome and as many without."
     elif not beats_chance(found):
         absent = "Curves, thresholds and drivers are left out, since chance could have given them."
@@ -165,9 +166,9 @@ def _calibration(outcome: Outcome, by_risk: Sequence[RiskGroup]) -> Table:
 
 
 def _subgroups(reading: Reading, outcome: Outcome, cases: HeldOut, groups: Sequence[Group]) -> Table | None:
-    rows, scored = [], reading.rows_of(cases, outcome)
+    rows = []
     for group in groups:
-        part = cases.part((reading.people[group.attribute] == group.name).to_numpy()[scored])
+        part = reading.subgroup(cases, outcome, group.attribute, group.name)
         if min(part.counts()) >= EVENTS_FOR_A_CURVE and (ranked := part.auc()) and (observed := part.observed()):
             expected, (low, high) = part.expected(), observed.interval()
             ratio = estimate(expected / observed.value, (expected / high, expected / low), places(2))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from ehrflow.report.pipelines import beats_chance
 from ehrflow.report.privacy import is_small
 from ehrflow.report.reading import Outcome, Reading
-from ehrflow.report.wording import MOST_NAMED, Finding, counted, percent
-from ehrflow_core.metrics import RiskGroup, Trust
+from ehrflow.report.wording import MOST_NAMED, Finding, counted, listed, percent
+from ehrflow_core import RiskGroup, Trust
 
 _HEADLINES = {
     "sound": "Its risks can be taken at face value in these patients.",
@@ -54,8 +54,15 @@ def trust_in(outcome: Outcome) -> Finding:
     if trust.verdict == "sound" and not beats_chance(outcome.figures):
         return _NO_SIGNAL
     detail = f"In all, {_on_average(trust)}" + (f"; {_at_the_top(trust)}." if trust.highest != trust.everyone else ".")
-    detail += " More events would settle it." if trust.verdict == "unclear" else ""
+    detail += f" {_doubt([outcome])}" if trust.verdict == "unclear" or trust.uneven_follow_up else ""
     return Finding(_HEADLINES[trust.verdict], detail, warning=trust.wrong)
+
+
+def _doubt(outcomes: Sequence[Outcome]) -> str:
+    if uneven := [outcome for outcome in outcomes if outcome.trust and outcome.trust.uneven_follow_up]:
+        within = listed(list(dict.fromkeys(outcome.within for outcome in uneven)))
+        return f"How long patients were followed depends on their risk, which biases the risks observed {within}."
+    return "More events would settle it."
 
 
 def needs_recalibrating(reading: Reading) -> bool:
@@ -78,9 +85,14 @@ def trust_in_all(reading: Reading) -> Finding:
     if len(sound) == len(outcomes):
         return Finding(_HEADLINES["sound"], detail)
     if not sound:
-        return Finding(_HEADLINES["unclear"], detail + " More events would settle it.")
-    detail += f" For the other {len(outcomes) - len(sound)}, there is too little evidence either way."
-    return Finding(f"Its risks can be taken at face value for {_some_of(reading, sound)}.", detail)
+        return Finding(_HEADLINES["unclear"], f"{detail} {_doubt(outcomes)}")
+    others = [outcome for outcome in outcomes if outcome not in sound]
+    if len(outcomes) > MOST_NAMED:
+        headline = f"Its risks can be taken at face value for {_some_of(reading, sound)}."
+        return Finding(headline, f"{detail} For the others it is unclear. {_doubt(others)}")
+    alone = len(reading.distinct) == 1
+    yes, no = (listed([o.within if alone else f"for {o.title}" for o in some]) for some in (sound, others))
+    return Finding(f"Its risks can be taken at face value {yes}; {no} that is unclear.", _doubt(others))
 
 
 def _some_of(reading: Reading, some: Sequence[Outcome]) -> str:
@@ -94,8 +106,10 @@ def _wrong_risks(reading: Reading) -> Finding:
     faults = [f"{outcome.title}: {_fault(outcome.trust)}." for outcome in wrong[:MOST_NAMED] if outcome.trust]
     faults += [f"The report's table marks {len(wrong) - MOST_NAMED} more."] * (len(wrong) > MOST_NAMED)
     if not ((pooled := reading.pooled) and pooled.wrong):
-        return Finding(f"Its risks are wrong for {_some_of(reading, wrong)}.", " ".join(faults))
+        verdict, *others = {outcome.trust.verdict for outcome in wrong if outcome.trust}
+        headline = "Its risks are wrong" if others else _HEADLINES[verdict].removesuffix(".")
+        return Finding(f"{headline} for {_some_of(reading, wrong)}.", " ".join(faults))
     detail = " ".join([f"Over all {reading.noun}s, {_fault(pooled)}.", *faults])
     if wrong and pooled.verdict.startswith("high"):
-        return Finding(f"{_HEADLINES[pooled.verdict]} Its risks are wrong for {_some_of(reading, wrong)}.", detail)
+        return Finding(f"{_HEADLINES[pooled.verdict][:-1]}, and it is wrong for {_some_of(reading, wrong)}.", detail)
     return Finding(_HEADLINES[pooled.verdict], detail)

@@ -10,7 +10,7 @@ from ehrflow.report.wording import MOST_NAMED, Finding, figure, listed
 from ehrflow_core import Interval, Subgroup
 
 _LEAST_GAP_IN_AUC, _MOST_MISJUDGED = 0.025, 1.25
-_CLEARLY, _LIKELY = 2.6, 1.5  # Standard errors. The first is above the usual 1.96, since a dozen groups are looked at.
+_CLEARLY, _LIKELY = 2.6, 1.65  # Standard errors. The first is above the usual 1.96, since a dozen groups are looked at.
 
 
 def served_worse(reading: Reading) -> Iterator[Finding]:

@@ -10,8 +10,8 @@ from ehrflow.report.curves import Exact, Points
 from ehrflow.report.pipelines import Entry
 from ehrflow.report.privacy import LEAST, safe_steps
 from ehrflow.report.wording import figure, percent
-from ehrflow_core import Bools, Floats, Metrics
-from ehrflow_core.metrics import HeldOut, RiskGroup
+from ehrflow_core import Bools, Floats, Metrics, RiskGroup
+from ehrflow_core.metrics import HeldOut
 
 # With fewer events, a curve in steps of five has no shape.
 EVENTS_FOR_A_CURVE = 6 * LEAST
@@ -116,7 +116,7 @@ def incidence(
         label = f"{place} {(stop - start) / len(cases):.0%}: {predicted} predicted, {observed} observed"
         pen = Pen.numbered((1, 4, 0, 2)[number]) if stop < len(cases) else FLOOR_PEN
         lines.append(Line(label, Points(points.x / days_a_unit, points.y), pen))
-    caption = "Aalen and Johansen's estimate, which allows for deaths and for those who left."
+    caption = "Aalen and Johansen's estimate within each group, which allows for deaths and for those who left."
     return easel.lines(
         Heading(f"{key}-incidence", "Cumulative incidence, by predicted risk", subject, caption),
         lines,

@@ -18,7 +18,7 @@ from ehrflow.report.wording import figure
 from ehrflow.studies.results import StudyResult
 
 _WITHHELD = "(not shown)"
-_PRIVATE = re.compile(r"^(data|code-map)$|password|secret|credential|(^|-)(token|key|url|dsn)$")
+_PRIVATE = re.compile(r"^(data|code-map|cases)$|password|secret|credential|(^|-)(token|key|url|dsn)$")
 _MOST_TRIALS = 50
 _SECTIONS = {
     "answer": "The answer",

@@ -6,6 +6,7 @@ import re
 from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
+from itertools import pairwise
 from typing import Any
 
 import jinja2
@@ -97,10 +98,14 @@ def _accuracy(reading: Reading) -> dict[str, Any]:
 
 def _setting(reading: Reading) -> dict[str, Any]:
     result, steps, known = reading.result, cohort.flow(reading), cohort.known_shares(reading)
+    telling = [
+        step for before, step in pairwise([None, *steps]) if step and (not before or step.remaining != before.remaining)
+    ]
     return {
-        "flow": _drawing("flow.svg", Heading("cohort-flow", "From patients to cases", "", ""), reading, steps=steps),
+        "flow": _drawing("flow.svg", Heading("cohort-flow", "From patients to cases", "", ""), reading, steps=telling),
         "attrition": cohort.attrition(steps),
         "rules": cohort.rules(reading),
+        "matches": cohort.matches(reading),
         "known": known,
         "coverage": cohort.coverage(known),
         "caveats": [reading.safe(caveat) for caveat in reading.caveats],
@@ -132,7 +137,7 @@ def _breakable(name: str) -> Markup:
 
 
 def _with_code(text: str) -> Markup:
-    return Markup(re.sub(r"`(ehrflow \w+)`", r"<code>\1</code>", Markup.escape(text)))
+    return Markup(re.sub(r"`(ehrflow \w+)`", r"<code>\1</code>", str(Markup.escape(text))))
 
 
 @cache

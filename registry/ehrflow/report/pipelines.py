@@ -6,7 +6,7 @@ from typing import Literal
 from attrs import evolve, frozen
 
 from ehrflow.report.charts import FLOOR_PEN, Pen
-from ehrflow.report.privacy import LEAST, is_small, without_locations
+from ehrflow.report.privacy import LEAST, is_small, negatives_of, without_locations
 from ehrflow.studies.comparison import difference
 from ehrflow.studies.results import Run, StudyResult
 from ehrflow_core import DiseaseResult, Interval, Metrics
@@ -40,7 +40,7 @@ class Gap:
 
 def is_thin(disease: DiseaseResult) -> bool:
     """Whether its figures rest on 1 to 4 cases with the disease, or without."""
-    return is_small(disease.positives, disease.cases - disease.positives)
+    return is_small(disease.positives, negatives_of(disease))
 
 
 def entries_of(result: StudyResult) -> list[Entry]:
@@ -58,7 +58,7 @@ def _means(run: Run) -> Metrics:
     means, judged = run.results.macro, [disease for disease in run.results.by_disease if disease.auc is not None]
 
     def few_in(diseases: Sequence[DiseaseResult]) -> bool:
-        return is_small(sum(d.positives for d in diseases), sum(d.cases - d.positives for d in diseases))
+        return is_small(sum(d.positives for d in diseases), sum(map(negatives_of, diseases)))
 
     if few_in(judged):
         return Metrics(reason=f"fewer than {LEAST} cases had an outcome, or stayed free of it")

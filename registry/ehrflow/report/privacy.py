@@ -8,8 +8,7 @@ import numpy as np
 from attrs import frozen
 
 from ehrflow.report.wording import percent
-from ehrflow_core import LEAST_PATIENTS, DiseaseResult, Floats, Ints
-from ehrflow_core.metrics import Decision
+from ehrflow_core import LEAST_PATIENTS, Decision, DiseaseResult, Floats, Ints
 
 LEAST = LEAST_PATIENTS
 FEW = f"<{LEAST}"
@@ -104,12 +103,17 @@ def safe_steps(*running: Floats | Ints) -> Ints:
     return np.array(kept, dtype=np.int64)
 
 
+def negatives_of(outcome: DiseaseResult) -> int:
+    """The cases that are known to have stayed free of it."""
+    return outcome.calibration.everyone.negatives if outcome.calibration else outcome.cases - outcome.positives
+
+
 def safe_decisions(decisions: Sequence[Decision], outcome: DiseaseResult) -> list[Decision]:
     """Those whose alarms differ by none or at least 5 from the others', from nobody's and from everybody's.
 
     The user's own thresholds are kept first, then the tenth that the opening answer quotes.
     """
-    stated, kept = [(0, 0), (outcome.positives, outcome.cases - outcome.positives)], []
+    stated, kept = [(0, 0), (outcome.positives, negatives_of(outcome))], []
     for decision in sorted(decisions, key=lambda decision: (decision.share is not None, decision.share != 0.1)):
         true, false = decision.true_alarms, decision.false_alarms
         if not any(is_small(true - hits, false - misses) for hits, misses in stated):

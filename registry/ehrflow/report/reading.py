@@ -1,31 +1,28 @@
 """A finished study as the report and the screen read it. Only this module knows how a study keeps its arrays."""
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import polars as pl
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ehrflow.engine.fold_run import TopEvent
 from ehrflow.report.pipelines import Entry, entries_of, is_thin
-from ehrflow.report.privacy import Nested, without_locations, without_small_counts
-from ehrflow.report.wording import capital, counted, period
+from ehrflow.report.privacy import LEAST, Nested, without_locations, without_small_counts
+from ehrflow.report.wording import capital, counted
 from ehrflow.studies.results import StudyResult
-from ehrflow_core import Bools, DiseaseResult, Floats, Ints
+from ehrflow_core import DEATH, EVENT, Bools, Decision, DiseaseResult, Floats, FollowUp, RiskGroup, Trust
 from ehrflow_core.codes import search_terms
 from ehrflow_core.metrics import (
-    Decision,
     HeldOut,
-    RiskGroup,
-    Trust,
-    decisions,
+    held_out_cases,
     pooled_bands,
-    pooled_trust,
     risk_bands,
     subgroups_of,
-    trust,
 )
+from ehrflow_core.questions import span_in_words
 
 
 @frozen(eq=False)
@@ -35,19 +32,29 @@ class Outcome:
     column: int
     code: str
     name: str
-    horizon: float | None  # days
     key: str  # for links and the names of files
     figures: DiseaseResult
-    trust: Trust | None
-    decisions: list[Decision]
+
+    @property
+    def trust(self) -> Trust | None:
+        return self.figures.calibration
+
+    @property
+    def decisions(self) -> tuple[Decision, ...]:
+        return self.figures.thresholds
+
+    @property
+    def horizon(self) -> float | None:
+        return self.figures.horizon
 
     @property
     def within(self) -> str:
-        return "" if self.horizon is None else f"within {period(self.horizon)}"
+        return "" if self.horizon is None else f"within {span_in_words(self.horizon)}"
 
     @property
     def title(self) -> str:
-        return f"{capital(self.name)} {self.within}".strip()
+        """A name of the user's own that may be an abbreviation stays as it was typed."""
+        return f"{capital(self.name) if len(self.name) > 4 else self.name} {self.within}".strip()
 
     @property
     def thin(self) -> bool:
@@ -59,35 +66,33 @@ class Reading:
         self.result, self.entries = result, entries_of(result)
         self.leader = self.entries[0]
         self._study, self._scored = result.study, result.study.scored
-        self._patients = self._study.cases["patient"].to_numpy()[self._scored]
-        self._folds = self._study.case_folds[self._scored]
-        self._at_risk = self._study.eligible[self._scored]
-        self._tested = np.asarray(self._at_risk.any(axis=1))
+        self._tested = np.asarray(self._study.at_risk(self._scored).any(axis=1))
         self.cases = int(self._tested.sum())  # at risk of some outcome
-        self.patients = len(np.unique(self._patients[self._tested]))
+        self.patients = self._study.cases["patient"].gather(self._scored[self._tested]).n_unique()
         steps = [step.remaining for step in reversed(self._study.attrition)]
         self.counts = Nested.of([self.cases, self.patients, len(self._scored), result.data["patients"], *steps])
 
     @property
     def question(self) -> str:
-        return "From each patient's earlier record, which diagnoses come later?"
+        return without_locations(self._study.sentence)
 
-    @property
+    @cached_property
     def noun(self) -> str:
-        return "disease"
+        """Unless the user named outcomes, they are groups of diagnoses."""
+        diagnoses = not self.result.study_file.get("outcome") and all(self._study.codes)
+        return "disease" if diagnoses else "outcome"
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
         found, keys = [], set()
         for column, figures in enumerate(self.leader.run.results.by_disease):
-            key = re.sub(r"[^a-z0-9]+", "-", figures.disease.lower()).strip("-")[:40] or "outcome"
-            keys.add(key := f"{key}-{column}" if key in keys else key)
-            cases = self._held_out(self.leader, column)
-            judged = trust(cases, len(self._study.diseases)), decisions(cases)
-            found.append(Outcome(column, figures.disease, figures.name or figures.disease, None, key, figures, *judged))
+            within = span_in_words(figures.horizon) if figures.horizon and len(set(self._study.horizons)) > 1 else ""
+            key = re.sub(r"[^a-z0-9]+", "-", f"{figures.disease[:40]} {within}".lower()).strip("-")
+            keys.add(key := f"{key}-{column}".lstrip("-") if key in keys or key in ("", "all") else key)
+            found.append(Outcome(column, figures.disease, figures.name or figures.disease, key, figures))
         return found
 
-    @property
+    @cached_property
     def distinct(self) -> list[Outcome]:
         """Each outcome once, at its longest horizon."""
         return list({outcome.code: outcome for outcome in self.outcomes}.values())
@@ -105,6 +110,13 @@ class Reading:
     def search_terms(self) -> dict[str, str]:
         codes = [outcome.code for outcome in self.distinct]
         terms = search_terms(codes, self._study.grouping) if len(codes) > 1 else [""]
+        for match in self._study.matches:  # An outcome that a rule names is found by that rule's common codes.
+            for place in (
+                place
+                for place, code in enumerate(codes)
+                if f"{code}={match.rule}" in self.result.study_file.get("outcome", ())
+            ):
+                terms[place] = " ".join(f"{code} {name}" for code, name, count in match.codes[:50] if count >= LEAST)
         return {code: " ".join(dict.fromkeys(text.split())) for code, text in zip(codes, terms, strict=True)}
 
     @cached_property
@@ -113,7 +125,7 @@ class Reading:
 
     @property
     def pooled(self) -> Trust | None:
-        return pooled_trust(self.bands) if len(self.distinct) > 1 else None
+        return self.leader.run.results.macro.calibration if len(self.distinct) > 1 else None
 
     @cached_property
     def people(self) -> pl.DataFrame:
@@ -128,24 +140,36 @@ class Reading:
     def ages(self) -> pl.Series:
         return self._study.cases["age"].gather(self._scored[self._tested]).drop_nulls()
 
+    @cached_property
+    def _cases_of(self) -> Callable[[Floats, int], HeldOut]:
+        return held_out_cases(self._study)
+
     def held_out(self, entry: Entry, outcome: Outcome) -> HeldOut:
-        return self._held_out(entry, outcome.column)
+        return self._cases_of(entry.run.scores.risks, outcome.column)
 
-    def _held_out(self, entry: Entry, column: int) -> HeldOut:
-        rows = np.flatnonzero(self._at_risk[:, column])
-        risks, labels = entry.run.scores.risks[rows, column], self._study.labels[self._scored[rows], column]
-        return HeldOut.of(risks, labels, None, self._patients[rows], self._folds[rows])
+    def subgroup(self, cases: HeldOut, outcome: Outcome, attribute: str, name: str) -> HeldOut:
+        """Its cases, weighted for its own rate of censoring."""
+        part = cases.part((self.people[attribute] == name).to_numpy()[cases.rows])
+        own = self._follow_up(part, outcome)
+        return evolve(part, weights=own.weights()[:, 0].astype(float)) if own and len(part) else part
 
-    def rows_of(self, cases: HeldOut, outcome: Outcome) -> Ints:
-        """Where each of these cases stands among the scored ones."""
-        return np.flatnonzero(self._at_risk[:, outcome.column])[cases.rows]
+    def _follow_up(self, cases: HeldOut, outcome: Outcome) -> FollowUp | None:
+        if (followed := self._study.follow_up) is None:
+            return None
+        place, horizon = divmod(outcome.column, len(followed.horizons))
+        rows = self._scored[cases.rows]
+        return FollowUp(
+            followed.horizons[horizon:][:1], followed.days[rows, place, None], followed.cause[rows, place, None]
+        )
 
     def follow_up(self, cases: HeldOut, outcome: Outcome) -> tuple[Floats, Bools, Bools] | None:
         """For each case: its days of follow-up, whether the outcome ended them, and whether a death did."""
-        return None
+        found = self._follow_up(cases, outcome)
+        return (found.days[:, 0], found.cause[:, 0] == EVENT, found.cause[:, 0] == DEATH) if found else None
 
     def drivers(self, entry: Entry, outcome: Outcome) -> list[TopEvent]:
-        return [event for event in entry.run.insight.top_events if event.disease == outcome.code]
+        events = entry.run.insight.top_events
+        return [event for event in events if (event.disease, event.horizon) == (outcome.code, outcome.horizon)]
 
     def safe(self, text: str) -> str:
         """A sentence written elsewhere, less its small counts and locations."""

@@ -6,11 +6,12 @@ from attrs import evolve, frozen
 
 from ehrflow.report.cohort import Group
 from ehrflow.report.pipelines import Entry, beats_chance
-from ehrflow.report.privacy import FEW, HIDDEN, Nested, is_small, splits_off_few
+from ehrflow.report.privacy import FEW, HIDDEN, Nested, is_small, negatives_of, splits_off_few
 from ehrflow.report.reading import Outcome, Reading
 from ehrflow.report.sheets import Cell, Column, Row, Table, blank, estimate, headed, places
-from ehrflow.report.wording import capital, figure, percent, period
+from ehrflow.report.wording import capital, figure, percent
 from ehrflow_core import PatientRanking, Subgroup
+from ehrflow_core.questions import span_in_words
 
 METRICS = {
     "auc": "AUC",
@@ -33,10 +34,10 @@ class Counts:
     def of(cls, reading: Reading, outcome: Outcome) -> "Counts":
         # Those who are not at risk already have the outcome, and are a count too.
         found, everyone = outcome.figures, outcome.trust.everyone if outcome.trust else None
-        at_risk = everyone.cases if everyone else found.cases
+        at_risk, known = found.cases, found.positives + negatives_of(found)
         counts = Nested.of([reading.cases, at_risk])
         cases, positives = Cell(counts.show(at_risk), key=counts.stand_in(at_risk)), found.positives
-        censored = counts.difference(at_risk, found.cases) if at_risk > found.cases else ""
+        censored = counts.difference(at_risk, known) if at_risk > known else ""
         if is_small(positives):
             return cls(cases, Cell(FEW, key=0), Cell(), censored)
         if positives and (outcome.thin or is_small(reading.cases - positives)):
@@ -175,7 +176,7 @@ def by_patient(reading: Reading) -> Table | None:
                 *(safe(cell, cell.value) for cell in (first, *rest)),
                 safe(first, first.upper_bound),
             ],
-            f"Within {period(first.days)}: {counts.show(first.patients)} patients",
+            f"Within {span_in_words(first.days)}: {counts.show(first.patients)} patients",
         )
         for first, *rest in zip(*rankings, strict=True)
     ]

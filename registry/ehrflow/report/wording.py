@@ -35,11 +35,6 @@ def fine_percent(share: float) -> str:
     return f"{share:.2%}" if 0 < share < 0.00995 else f"{share:.1%}"
 
 
-def period(days: float) -> str:
-    years = round(days / 365.25)
-    return counted(years, "year") if years and abs(days - years * 365.125) <= years / 4 + 0.5 else counted(days, "day")
-
-
 def counted(number: float, noun: str) -> str:
     return f"{number:,g} {noun}{'' if number == 1 else 's'}"
 

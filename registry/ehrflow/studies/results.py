@@ -11,7 +11,7 @@ import polars as pl
 from ehrflow.engine.fold_run import Insight
 from ehrflow.engine.loading import SYNTHETIC
 from ehrflow.studies.comparison import Difference, best_of
-from ehrflow_core import Notice, Results, Scores, Study
+from ehrflow_core import Metrics, Notice, Results, Scores, Study
 
 FORMAT = 2
 _CASES_A_BATCH = 20_000
@@ -101,7 +101,7 @@ class StudyResult:
         """One row for each pipeline."""
         return self._frame(
             lambda run: [
-                attrs.asdict(run.results.macro)
+                _flat(run.results.macro)
                 | {
                     f"difference_{name}": value
                     for name, value in (attrs.asdict(run.difference) if run.difference else {}).items()
@@ -112,9 +112,20 @@ class StudyResult:
     @property
     def by_disease(self) -> pl.DataFrame:
         """One row for each pipeline, outcome and horizon."""
-        frame = self._frame(lambda run: map(attrs.asdict, run.results.by_disease))
+        frame = self._frame(lambda run: map(_flat, run.results.by_disease))
         first = ["rep", "pred", "disease", "name", "horizon", "cases", "positives"]
         return frame.select(*first, pl.exclude(first))
+
+    @property
+    def thresholds(self) -> pl.DataFrame:
+        """What acting on the highest risks would do, for each pipeline, outcome, horizon and threshold."""
+        return self._frame(
+            lambda run: (
+                {"disease": found.disease, "name": found.name, "horizon": found.horizon} | attrs.asdict(decision)
+                for found in run.results.by_disease
+                for decision in found.thresholds
+            )
+        )
 
     @property
     def subgroups(self) -> pl.DataFrame:
@@ -182,3 +193,9 @@ class StudyResult:
         if self.tuning:
             content["tuning"] = {"best": self.tuning.best, "trials": self.tuning.trials.to_dicts()}
         return content | ({"coverage": self.coverage} if self.coverage else {})
+
+
+def _flat(figures: Metrics) -> dict[str, Any]:
+    """For a row of a frame: the verdict on calibration without its evidence, and no thresholds."""
+    row = attrs.asdict(figures, filter=lambda field, _: field.name != "thresholds")
+    return row | {"calibration": figures.calibration and figures.calibration.verdict}

@@ -18,6 +18,7 @@ from ehrflow.studies.comparison import best_of, difference
 from ehrflow.studies.preparation import prepare
 from ehrflow.studies.results import Run, StudyResult
 from ehrflow_core import Context, OptionError, Progress, Scores
+from ehrflow_core.metrics import appraised
 
 Result = TypeVar("Result")
 
@@ -117,6 +118,7 @@ def pool(
     scores = Scores(risks, np.stack([fold.thresholds for fold in folds]))
     with context.progress.task("Scoring"):
         results = settings.plugin(result.study_file["eval"]).score(study, scores, context)
+        results = appraised(results, study, scores, context, settings.thresholds())
     wall, reached = 1e-9, 0.0  # Folds that ran side by side count once.
     for start, end in sorted(fold.span for fold in folds):
         wall, reached = wall + max(end - max(start, reached), 0), max(reached, end)

@@ -3,13 +3,26 @@
 from math import ceil
 
 import numpy as np
+import polars as pl
 import pytest
+from attrs import evolve
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
-from ehrflow_core.metrics import HeldOut, cumulative_incidence, decisions, pooled_bands, pooled_trust, risk_bands, trust
+from ehrflow_core import Context, Scores
+from ehrflow_core.metrics import (
+    HeldOut,
+    cumulative_incidence,
+    decisions,
+    pooled_bands,
+    pooled_trust,
+    risk_bands,
+    score_study,
+    trust,
+)
+from tests.report_studies import finished
 
 
 def drawn(seed, count, *, wrong=lambda risks: risks):
@@ -90,14 +103,36 @@ def test_outcomes_together_show_an_error_that_each_is_too_rare_to_show():
     assert pooled.everyone.observed == pytest.approx(np.mean([cases.labels for cases in outcomes]))
 
 
+def test_right_risks_are_neither_blamed_nor_praised_when_those_at_high_risk_leave_sooner():
+    rng = np.random.default_rng(0)
+    risks = rng.beta(1, 6, 30_000)
+    followed = rng.random(30_000) < np.where(risks > 0.2, 0.3, 0.8)
+    found = trust(HeldOut.of(risks, rng.random(30_000) < risks, followed / followed.mean()))
+    assert found.everyone.mean_risk / found.everyone.observed > 1.2
+    assert (found.verdict, found.uneven_follow_up) == ("unclear", True)
+
+
 def test_incidence_treats_death_as_competing_and_leaving_as_censoring():
     days, cause = np.array([1.0, 2, 3, 4, 4, 6]), np.array([1, 2, 0, 1, 0, 1])
     found = cumulative_incidence(days, cause == 1, cause == 2, np.array([0, 1, 3, 4, 9]))
     assert found == pytest.approx([0, 1 / 6, 1 / 6, 1 / 6 + 4 / 6 / 3, 1 / 6 + 4 / 6])
 
 
-@pytest.mark.parametrize("gap", [0.5, 2])
-def test_an_auc_of_six_positives_is_covered(gap):
-    rng, labels = np.random.default_rng(0), np.arange(200) < 6
-    found = [HeldOut.of(rng.normal(size=200) + gap * labels, labels).auc()[1] for _ in range(300)]
-    assert np.mean([low <= norm.cdf(gap / 2**0.5) <= high for low, high in found]) == pytest.approx(0.955, abs=0.03)
+@pytest.mark.parametrize("gap", [0.75, 2])
+def test_the_intervals_of_an_outcome_with_six_positives_cover_the_truth(gap):
+    rng, labels = np.random.default_rng(0), np.tile(np.arange(300)[:, None] < 6, 300)
+    study = finished([6] * 2, cases=300).study
+    diseases = pl.DataFrame({"disease": map(str, range(300)), "name": ""})
+    cases = study.cases.with_columns(sex=pl.lit(None, str), age=pl.lit(None, float), race=pl.lit(None, str))
+    study = evolve(study, cases=cases, diseases=diseases, labels=labels, eligible=np.ones_like(labels))
+    scores = Scores(norm.cdf(rng.normal(size=labels.shape) + gap * labels - 2), np.ones((5, 300)))
+    found = score_study(study, scores, Context(), resamples=100)
+    recall = np.linspace(0.0005, 0.9995, 1000)
+    truths = {
+        "auc": norm.cdf(gap / 2**0.5),
+        "ap": np.mean(6 * recall / (6 * recall + 294 * norm.sf(gap + norm.isf(recall)))),
+    }
+    for name, truth in truths.items():
+        low, high = np.array([getattr(each, f"{name}_interval") for each in found.by_disease]).T
+        assert 0.925 <= np.mean((low <= truth) & (truth <= high)) <= (0.985 if name == "auc" else 1)
+    assert found.macro.auc_interval[0] < truths["auc"] < found.macro.auc_interval[1] < found.macro.auc + 0.02

@@ -34,7 +34,7 @@ def test_curves_lie_on_the_exact_ones(decimals):
     chosen = risks >= top.least_risk
     assert top.cases + sum(group.cases for group in rest) == 4000
     assert top.cases == chosen.sum() < 200
-    assert top.observed == pytest.approx(np.average(labels[chosen], weights=weights[chosen]), abs=0.05)
+    assert top.observed == pytest.approx(np.average(labels[chosen], weights=weights[chosen]))
 
 
 def test_the_area_under_the_roc_curve_is_the_auc_though_folds_differ():
