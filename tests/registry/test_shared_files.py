@@ -51,7 +51,9 @@ def extract(tmp_path_factory):
     tables["observations"] = rows(code=pl.lit("housing"), value=text("answer"))
     tables["procedures"] = rows(code=text("operation"))
     tables["patients"] = tables["patients"].with_columns(
-        secretly("race", "race"), secretly("sex", "sex"), secretly("site", pl.lit("north"))
+        secretly("race", "race"),
+        secretly("sex", "sex"),
+        secretly("site", pl.when(pl.col("sex") == "F").then(pl.lit("north")).otherwise(pl.lit("south"))),
     )
     tables["encounters"] = stays.with_columns(secretly("type", pl.lit("inpatient")))
     renamed = {name: table.with_columns(pl.col("^.*_id$") + SECRET) for name, table in tables.items()}
@@ -69,7 +71,7 @@ def leaks(folder):
         for word in (SECRET.encode(), b"leprosy", b"present:gout"):
             # Every topics model holds the whole lexicon.
             if (at := content.lower().find(word)) >= 0 and not (word == b"leprosy" and b'"lexicon"' in content):
-                found[file.name, word] = content[max(at - 60, 0) : at + 40]
+                found[str(file.relative_to(folder)), word] = content[max(at - 60, 0) : at + 40]
     return found
 
 
@@ -91,4 +93,12 @@ def test_a_model_holds_no_rare_text(extract, tmp_path, rep, pred):
 def test_a_study_holds_no_rare_text(extract, tmp_path, grouping):
     chosen = ["timeline/lr", "event2vec/pdps", "counts+topics/lr"] if grouping == "exact" else ["counts/lr"]
     ehrflow.compare(extract, chosen, grouping=grouping, options=SMALL, out=tmp_path / "out", progress=False)
+    assert leaks(tmp_path) == {}
+
+
+def test_rules_and_sites_name_nothing_rare(extract, tmp_path):
+    question = {"outcome": ["thyroid=dx:244,030", "new=drug:q*,amiodarone"], "horizons": "1y", "cohort": "drug:*"}
+    asked = question | {"rep": "counts", "pred": "lr", "progress": False}
+    ehrflow.run(extract, test_by="site", out=tmp_path / "study", **asked)
+    ehrflow.fit(extract, out=tmp_path / "model", **asked).validate(extract, out=tmp_path / "validation", progress=False)
     assert leaks(tmp_path) == {}

@@ -11,7 +11,7 @@ import polars as pl
 from ehrflow.engine.fold_run import Insight
 from ehrflow.engine.loading import SYNTHETIC
 from ehrflow.studies.comparison import Difference, best_of
-from ehrflow_core import Metrics, Notice, Results, Scores, Study
+from ehrflow_core import LEAST_PATIENTS, Metrics, Notice, Results, Scores, Study
 
 FORMAT = 2
 _CASES_A_BATCH = 20_000
@@ -183,7 +183,10 @@ class StudyResult:
             "ehrflow": version("ehrflow"),
             "command": self.command,
             "question": self.study.sentence,
-            "matches": [attrs.asdict(match) for match in self.study.matches],
+            "matches": [
+                attrs.asdict(match) | {"codes": [code for code in match.codes if code[2] >= LEAST_PATIENTS]}
+                for match in self.study.matches
+            ],
             "data": self.data,
             "cohort": self.cohort,
             "runs": [run.as_json() for run in self.runs],
