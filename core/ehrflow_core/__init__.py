@@ -15,7 +15,7 @@ from ehrflow_core.features import (
     FollowUp,
     Labels,
 )
-from ehrflow_core.histories import Histories
+from ehrflow_core.histories import COLUMNS, Histories
 from ehrflow_core.hooks import hookimpl
 from ehrflow_core.options import fit_size, option
 from ehrflow_core.protocols import (
@@ -30,6 +30,7 @@ from ehrflow_core.protocols import (
     Location,
     NoteReader,
     Predictor,
+    ReadsColumns,
     ReadsNotes,
     Representer,
     Saveable,
@@ -73,6 +74,7 @@ from ehrflow_core.study import (
     LEAST_PATIENTS,
     NEVER_HELD_OUT,
     OCCURRENCES,
+    SUBGROUP,
     VALIDATION,
     Attrition,
     Grouping,
@@ -86,6 +88,7 @@ from ehrflow_core.timelines import OLDEST_AGE, Timelines
 __all__ = [
     "CENSORED",
     "CODES",
+    "COLUMNS",
     "DEATH",
     "ENCOUNTERS",
     "EVENT",
@@ -101,6 +104,7 @@ __all__ = [
     "OLDEST_AGE",
     "PATIENTS",
     "PERIODS",
+    "SUBGROUP",
     "TIME",
     "VALIDATION",
     "Attrition",
@@ -145,6 +149,7 @@ __all__ = [
     "Predictor",
     "Progress",
     "Question",
+    "ReadsColumns",
     "ReadsNotes",
     "Records",
     "Representer",

@@ -9,6 +9,7 @@ from attrs import evolve, frozen
 from ehrflow_core.arrays import Ints, Matrix, offsets_of, spans
 
 EVENT_COLUMNS = ("case", "encounter", "time", "known_at", "code", "value", "abnormal")
+COLUMNS = "columns"  # the key of `Histories.from_notes` for the columns that a `ReadsColumns` names
 
 
 @frozen(eq=False)

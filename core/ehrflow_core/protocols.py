@@ -104,6 +104,14 @@ class ReadsNotes(Protocol):
 
 
 @runtime_checkable
+class ReadsColumns(Protocol):
+    """A representer, and its fitted object, that needs other columns of patients or encounters; see `COLUMNS`."""
+
+    @property
+    def column_names(self) -> tuple[str, ...]: ...
+
+
+@runtime_checkable
 class HasCurves(Protocol):
     """A fitted object with training curves for the report."""
 

@@ -16,6 +16,7 @@ Grouping: TypeAlias = Literal["ccs", "ccsr", "category", "exact"]
 LEAST_PATIENTS = 5
 NEVER_HELD_OUT = -1
 VALIDATION = -2
+SUBGROUP = "by "  # before the name of each further column of `Study.cases` that results are given by
 OCCURRENCES = pl.Schema(
     {
         "patient": pl.Int32(),

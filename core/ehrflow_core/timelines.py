@@ -8,7 +8,7 @@ import polars as pl
 from attrs import evolve, field, frozen
 
 from ehrflow_core.arrays import Ints, first_after
-from ehrflow_core.histories import Histories, Track, Window
+from ehrflow_core.histories import COLUMNS, Histories, Track, Window
 from ehrflow_core.records import TIME, Records, code_key
 
 # De-identified data hides ages over 89, in MIMIC-III by making the patient 300.
@@ -24,6 +24,7 @@ class Timelines:
     stays: pl.DataFrame
     events: Track
     notes: Mapping[str, Track] = field(factory=dict)
+    columns: Track | None = None
 
     @classmethod
     def of(cls, records: Records) -> "Timelines":
@@ -39,15 +40,21 @@ class Timelines:
         notes = {**self.notes, key: Track(events.rechunk(), _with_keys(codes))}
         return evolve(self, patients=self.patients.with_columns(last=last), notes=notes)
 
+    def with_columns(self, events: pl.DataFrame, codes: pl.DataFrame) -> "Timelines":
+        return evolve(self, columns=Track(events.rechunk(), _with_keys(codes)))
+
     def cut(self, cases: pl.DataFrame) -> Histories:
         """What was known of each `patient` at its `cutoff`; only after `since`, if that column is there."""
         if "since" not in cases.columns:
             cases = cases.with_columns(since=pl.lit(None, TIME))
+        others = {key: _window(track, "known_at", cases) for key, track in self.notes.items()}
+        if self.columns is not None:  # A patient's own columns hold in every sequence.
+            others[COLUMNS] = _window(self.columns, "known_at", cases.with_columns(since=None))
         return Histories(
             self.people(cases),
             _window(self.events, "known_at", cases),
             _window(Track(self.stays, pl.DataFrame()), "start", cases),
-            {key: _window(track, "known_at", cases) for key, track in self.notes.items()},
+            others,
         )
 
     def people(self, cases: pl.DataFrame) -> pl.DataFrame:

@@ -85,6 +85,7 @@ def run(data: Data = None, **keywords: Unpack[RunKeywords]) -> StudyResult:
         at, horizon: From when and how far ahead, such as "yearly" and "1y,5y".
         cases: A file or frame of your own patient_id and cutoff, with an optional split and 0/1 outcomes.
         test_from, test_by: Test on later cutoffs, or on each value of a column in turn, instead of on folds.
+        covariates, subgroups: Other columns of patients or encounters, as features or to give results by.
         eval: The study design, if not the one that suits the question.
         grouping, top, targets, include_repeats: Without `outcome`, which diseases to predict.
         threshold: Risks at which to report sensitivity, predictive value and net benefit, such as [0.05, "20%"].

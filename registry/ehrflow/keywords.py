@@ -59,6 +59,7 @@ class StudyKeywords(DataKeywords, total=False):
     cases: Cases
     test_from: str | dt.date | None
     test_by: str | None
+    subgroups: str | Sequence[str]
     eval: str | None
     grouping: Grouping
     top: int
@@ -72,6 +73,7 @@ class StudyKeywords(DataKeywords, total=False):
 class FitKeywords(StudyKeywords, total=False):
     rep: str | None
     pred: object
+    covariates: str | Sequence[str] | None
 
 
 class RunKeywords(FitKeywords, total=False):

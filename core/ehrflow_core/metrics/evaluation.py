@@ -7,6 +7,7 @@ import polars as pl
 
 from ehrflow_core import (
     LEAST_PATIENTS,
+    SUBGROUP,
     Bools,
     Context,
     DiseaseResult,
@@ -122,15 +123,21 @@ def _reason(cases: int, positives: int, figures: dict[str, Any]) -> str | None:
 
 
 def subgroups_of(cases: pl.DataFrame) -> pl.DataFrame:
-    """Each case's sex, age band and race, leaving out an attribute that no case has."""
+    """Each case's sex, age band, race and other subgroups, leaving out an attribute that no case has."""
     age = pl.coalesce(
         *(pl.when(pl.col("age") < limit).then(pl.lit(band)) for limit, band in _AGE_BANDS.items()),
         pl.when(pl.col("age").is_not_null()).then(pl.lit("80 and over")),
     )
-    sizes = cases.drop_nulls("race").group_by("race").agg(size=pl.col("patient").n_unique())
-    common = sizes.filter(pl.col("size") >= LEAST_PATIENTS).sort("size", "race", descending=[True, False])["race"]
-    rare = ~pl.col("race").is_in(common[:_LARGEST_GROUPS].implode())
-    groups = cases.select("sex", age=age, race=pl.when(rare).then(pl.lit("all other")).otherwise("race"))
+
+    def common(name: str) -> pl.Expr:
+        sizes = cases.drop_nulls(name).group_by(value=name).agg(size=pl.col("patient").n_unique())
+        largest = sizes.filter(pl.col("size") >= LEAST_PATIENTS).sort("size", "value", descending=[True, False])
+        rare = ~pl.col(name).is_in(largest["value"][:_LARGEST_GROUPS].implode())
+        return pl.when(rare).then(pl.lit("all other")).otherwise(name)
+
+    named = {name.removeprefix(SUBGROUP): common(name) for name in cases.columns if name.startswith(SUBGROUP)}
+    usual = {"sex": pl.col("sex"), "age": age, "race": common("race")}
+    groups = cases.select(**usual | named | usual)
     return pl.DataFrame([column.fill_null("not recorded") for column in groups if column.null_count() < len(groups)])
 
 

@@ -1,6 +1,6 @@
 """What any evaluator builds on: rules, outcomes, cohorts, cutoffs, follow-up, labels and folds. Start with `Design`."""
 
-from ehrflow_core.questions.cohorts import column_at
+from ehrflow_core.questions.columns import column_at, columns_as_events, refuse_giveaways, subgroup_at, undated
 from ehrflow_core.questions.current import CALENDAR, GIVEN, LAST_RECORD, current_cases
 from ehrflow_core.questions.cutoffs import Moment, require_calendar
 from ehrflow_core.questions.design import Design
@@ -41,6 +41,7 @@ __all__ = [
     "code_keys",
     "coded_rows",
     "column_at",
+    "columns_as_events",
     "current_cases",
     "deaths",
     "find_disease",
@@ -59,11 +60,14 @@ __all__ = [
     "read_meds_labels",
     "read_outcomes",
     "read_rule",
+    "refuse_giveaways",
     "require_calendar",
     "resamples_option",
     "shuffle_patients",
     "span_in_words",
     "stacked",
+    "subgroup_at",
+    "undated",
     "with_cases",
     "with_lists_read",
     "within",

@@ -7,6 +7,7 @@ import polars as pl
 from attrs import Factory, define
 
 from ehrflow_core import Attrition, Context, DataError, Match, Occurrences, OptionError, Question, Records
+from ehrflow_core.questions.columns import as_numbers, as_of, column_at, table_with
 from ehrflow_core.questions.follow_up import Observation
 from ehrflow_core.questions.occurrences import find_term, report_match
 from ehrflow_core.questions.rules import COMPARISONS, Term, duration, listed, read_rule
@@ -67,7 +68,7 @@ class Cohort:
             self._found[term] = find_term(term, self.records, self.question, self.context)
         rows = self._found[term].rows.remove("recoded").sort("known_at")
         # A diagnosis dates from its encounter's end, as the patient's record shows it.
-        latest = _as_of(cases, rows.select("patient", "known_at", value="known_at"))
+        latest = as_of(cases, rows.select("patient", "known_at", value="known_at"))
         return (latest.is_not_null() if term.within is None else latest >= cases["cutoff"] - term.within).fill_null(
             False
         )
@@ -85,7 +86,7 @@ class Cohort:
         if term.word == "age" or term.comparison not in ("=", "!="):
             if (limit := pl.Series([term.argument]).cast(pl.Float64, strict=False)[0]) is None:
                 raise OptionError(f"{where}: {term.comparison} needs a number, such as {term.word}{term.comparison}50.")
-            numbers = values.cast(pl.Float64, strict=False)
+            numbers = as_numbers(values)
             if words := numbers.null_count() - values.null_count():
                 raise DataError(f"{where}: {term.word} is not a number for {words:,} cases. Compare it with = instead.")
             return pl.Series(compare(numbers, limit))
@@ -103,7 +104,7 @@ class Cohort:
         return found if term.comparison == "=" else ~found
 
     def _require_seen(self, wanted: list[str], term: Term, where: str) -> None:
-        table = _table_with(self.records, column_name(term.word), where)
+        table = table_with(self.records, column_name(term.word), where)
         counts = table[column_name(term.word)].str.to_lowercase().drop_nulls().value_counts(sort=True, name="\0")
         absent = [value for value in wanted if value not in counts.to_series()]
         if absent == wanted:
@@ -111,32 +112,3 @@ class Cohort:
             raise DataError(f"{where} matches nothing in this data. The commonest values are: {common}.")
         if absent:
             self.context.progress.notice(f"In {where}, nothing in this data matches {', '.join(absent)}.")
-
-
-def column_at(records: Records, name: str, cases: pl.DataFrame, where: str) -> pl.Series:
-    """Age in completed years, a patient's column, or an encounter's from the latest that had ended by the cutoff."""
-    name = column_name(name)
-    if name == "age":
-        birth, cutoff = records.patients["birth"].gather(cases["patient"]), cases["cutoff"]
-        early = cutoff.dt.to_string("%m%d") < birth.dt.to_string("%m%d")
-        return cutoff.dt.year() - birth.dt.year() - early.cast(pl.Int32)
-    table = _table_with(records, name, where)
-    if table is not records.encounter_columns:
-        return table[name].gather(cases["patient"])
-    rows = records.encounters.select("patient", known_at="end", value=table[name])
-    return _as_of(cases, rows.drop_nulls().sort("known_at", maintain_order=True))
-
-
-def _table_with(records: Records, name: str, where: str) -> pl.DataFrame:
-    tables = (records.patients.select("sex", "race"), records.patient_columns, records.encounter_columns)
-    if (table := next((table for table in tables if name in table.columns), None)) is None:
-        names = ", ".join(dict.fromkeys(["age", *(column for table in tables for column in table.columns)]))
-        raise DataError(f"{where}: neither patients nor encounters have a column {name}. They have: {names}.")
-    return table
-
-
-def _as_of(cases: pl.DataFrame, rows: pl.DataFrame) -> pl.Series:
-    """The `value` of the patient's latest row that was known by each cutoff. The rows are sorted by `known_at`."""
-    ordered = cases.select("patient", "cutoff").with_row_index("case").sort("cutoff")
-    found = ordered.join_asof(rows, left_on="cutoff", right_on="known_at", by="patient", check_sortedness=False)
-    return found.sort("case")["value"]

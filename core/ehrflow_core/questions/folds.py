@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from ehrflow_core import NEVER_HELD_OUT, VALIDATION, Context, DataError, Ints, Question, Records, end_of_day, option
-from ehrflow_core.questions.cohorts import Funnel, column_at
+from ehrflow_core.questions.cohorts import Funnel
+from ehrflow_core.questions.columns import column_at
 from ehrflow_core.questions.cutoffs import require_calendar
 from ehrflow_core.questions.follow_up import FOR_EVER
 

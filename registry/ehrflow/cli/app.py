@@ -23,14 +23,14 @@ from ehrflow_core import EhrflowError, OptionError
 from ehrflow_core.tables import redact
 
 _RUN = ("seed", "jobs", "device", "scheduler")
-_PIPELINE = {"Pipeline": ("rep", "pred")}
+_PIPELINE = {"Pipeline": ("rep", "pred", "covariates")}
 _DATA = {"Data": DATA, "Run": _RUN}
 _SCORING = {"Data": DATA, "Question": ("cases", "horizons", "targets"), "Run": _RUN}
 _STUDY = {"Data": DATA, "Question": QUESTION, "Study": STUDY, "Run": _RUN}
 _PLUGIN_HINT = "Plugins' options are flags too, such as --sda.layers 3. See `ehrflow plugins NAME`."
 _COMMANDS: list[tuple[str, Callable[..., None], dict[str, Any]]] = [
     ("Study", studies.run, _PIPELINE | _STUDY),
-    ("Study", studies.compare, {"Pipelines": ("pipelines",)} | _STUDY),
+    ("Study", studies.compare, {"Pipelines": ("pipelines", "covariates")} | _STUDY),
     ("Study", studies.tune, _PIPELINE | {"Search": SEARCH} | _STUDY),
     ("Model", models.fit, _PIPELINE | _STUDY),
     ("Model", models.predict, _SCORING),

@@ -39,6 +39,8 @@ _METAVARS = {
     "test-by": "COLUMN",
     "grouping": "ccs|ccsr|category|exact",
     "targets": "A,B",
+    "covariates": "A,B",
+    "subgroups": "A,B",
     "search": "OPTION=VALUES",
     "device": "auto|cpu|cuda",
     "scheduler": "ADDRESS",

@@ -72,7 +72,13 @@ def catalogue() -> Catalogue:
             continue
         for role, name, target in offered:
             table = commands if role == "command" else found
-            if name in table and table[name].target is not target:
+            if name in table and getattr(target, "gives_way", False):
+                continue
+            if (
+                name in table
+                and table[name].target is not target
+                and not getattr(table[name].target, "gives_way", False)
+            ):
                 raise OptionError(
                     f"Two plugins are named {name}: one from {table[name].distribution} and one from {distribution}. "
                     "Uninstall one of them."

@@ -13,7 +13,7 @@ from ehrflow_core import Form, OptionError
 
 DEFAULT_REPRESENTER, DEFAULT_PREDICTOR = "timeline", "multitask"
 FLOOR = "demographics/lr"
-_MATRIX_MAKER = "counts"
+_MATRIX_MAKER, _COVARIATES = "counts", "covariates"
 _FORMS = {Form.MATRIX: "a matrix", Form.NON_NEGATIVE: "non-negative features", Form.EVENT_VECTORS: "event vectors"}
 
 
@@ -82,7 +82,14 @@ def parse(text: str, settings: Settings) -> Pipeline:
         raise OptionError(f"--pipeline {text} must be a representer and a predictor with / between, such as counts/lr.")
     rep, pred = halves
     predictor = _step(pred, "predictor", settings)
-    return Pipeline(rep, pred, _fed(predictor, parse_representers(rep, settings)))
+    steps = parse_representers(rep, settings)
+    if settings.covariates:
+        if Form.EVENT_VECTORS in needs_of(predictor.plugin):
+            raise OptionError(
+                f"{predictor.name} reads event vectors alone, so it cannot use --covariates. Change --pred."
+            )
+        steps += (Step(_COVARIATES, settings.plugin(_COVARIATES, overrides={"columns": settings.covariates})),)
+    return Pipeline(rep, pred, _fed(predictor, steps))
 
 
 def parse_representers(text: str, settings: Settings) -> tuple[Step, ...]:
@@ -145,10 +152,8 @@ def _able_to_feed(needs: Form) -> list[str]:
 
 def needs_of(plugin: Any, default: Form = Form.MATRIX) -> Form:
     needs: Form = getattr(plugin, "needs", default)
-    return needs | (Form.EXTRA_ROWS if getattr(plugin, "learns_from_extras", False) else needs)  # INTERIM
+    return needs
 
 
 def gives_of(plugin: Any) -> Form:
-    if getattr(plugin, "gives_probabilities", False):  # INTERIM
-        return Form.PROBABILITIES
     return Form.MATRIX | getattr(plugin, "gives", Form.MATRIX)

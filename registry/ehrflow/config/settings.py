@@ -15,7 +15,7 @@ from ehrflow_core.questions import with_lists_read
 
 DATA = ("source", "data", "code-map", "keep-drug-spellings")
 QUESTION = ("outcome", "cohort", "at", "horizons", "cases")
-STUDY = ("eval", "grouping", "top", "targets", "include-repeats", "test-from", "test-by", "threshold")
+STUDY = ("eval", "grouping", "top", "targets", "include-repeats", "test-from", "test-by", "threshold", "subgroups")
 _RULES = ("outcome", "cohort", "at")
 SEARCH = ("search", "trials", "inner-folds")
 # Flags that are given replace their rivals in the study file.
@@ -58,6 +58,8 @@ class Settings:
     targets: tuple[str, ...] = option((), "Predict these diseases instead, by code or name.")
     include_repeats: bool = option(False, "Also score diseases that the patient already has.")
     threshold: tuple[str, ...] = option((), "Also report what acting at these risks would do, such as 5%,20%.")
+    covariates: tuple[str, ...] = option((), "Columns of patients or encounters to add to the features.")
+    subgroups: tuple[str, ...] = option((), "Columns to give results by, beside sex, age and race.")
     search: tuple[str, ...] = option((), "An option's values, as pdps.decay=0,5,10 or a range, pdps.decay=0..20.")
     trials: int | None = option(None, "Let Optuna choose this many trials instead of a grid.", minimum=1)
     inner_folds: int = option(
@@ -65,7 +67,7 @@ class Settings:
     )
     seed: int = option(0, "One seed gives one result, whatever --jobs is.", minimum=0, maximum=2**32 - 1)
     jobs: int | None = option(None, "Cores to use. Unset: all.", minimum=1, maximum=4096)
-    device: Device = option("auto", "Where torch models train.")
+    device: Device = option("auto", "Where torch models train. auto means the CPU.")
     scheduler: str | None = option(None, "The address of a Dask scheduler, to spread the work over its cluster.")
     options: Mapping[str, Mapping[str, Any]] = field(factory=dict, metadata={"option": False})  # by plugin
     case_frame: Any = field(default=None, metadata={"option": False})  # what Python gave in place of a file

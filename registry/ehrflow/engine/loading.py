@@ -1,7 +1,7 @@
 """From a settings to records: the source, the simulated default, normalised descriptors, and notes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -19,6 +19,7 @@ from ehrflow_core import (
     OptionError,
     Progress,
     Question,
+    ReadsColumns,
     ReadsNotes,
     Records,
     Simulates,
@@ -27,7 +28,7 @@ from ehrflow_core import (
 )
 from ehrflow_core.codes import apply_code_map, name_codes, normalise_drugs
 from ehrflow_core.outputs import scratch_folder
-from ehrflow_core.questions import with_cases
+from ehrflow_core.questions import columns_as_events, with_cases
 
 SYNTHETIC = "This is synthetic data. Results on it are no evidence for any method."
 # What the Python API takes in place of a path: tables by name, or records that are loaded already.
@@ -100,14 +101,20 @@ def show_tally(records: Records, context: Context) -> None:
         context.progress.notice(f"{entry.table}: {count}: {entry.reason}.", about="detail")
 
 
-def timelines_for(records: Records, plugins: Iterable[object], context: Context) -> tuple[Timelines, tuple[Tally, ...]]:
+def timelines_for(records: Records, plugins: Sequence[object], context: Context) -> tuple[Timelines, tuple[Tally, ...]]:
     """Timelines with the notes that these plugins need, each reader run once; and the notes passed over."""
     timelines, passed_over = Timelines.of(records), Counter[tuple[Any, ...]]()
     readers = [plugin.note_reader() for plugin in plugins if isinstance(plugin, ReadsNotes)]
     for key, reader in {reader.key: reader for reader in readers}.items():
         passed_over.clear()
         timelines = timelines.with_notes(key, *reader.read(read_notes(records, passed_over), context))
+    if names := columns_read(plugins):
+        timelines = timelines.with_columns(*columns_as_events(records, names))
     return timelines, tallies(passed_over)
+
+
+def columns_read(plugins: Sequence[object]) -> list[str]:
+    return sorted({name for plugin in plugins if isinstance(plugin, ReadsColumns) for name in plugin.column_names})
 
 
 def read_notes(records: Records, passed_over: Counter[tuple[Any, ...]]) -> Iterator[pl.DataFrame]:

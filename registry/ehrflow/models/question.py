@@ -14,7 +14,7 @@ from ehrflow.models.model import Model
 from ehrflow_core import OptionError, Question
 from ehrflow_core.questions import read_horizons, read_outcomes
 
-_FIXED = ("eval", "grouping", "include-repeats", "outcome", "cohort", "at")
+_FIXED = ("eval", "grouping", "include-repeats", "outcome", "cohort", "at", "covariates")
 
 
 def ask_again(model: Model, settings: Settings, data: InMemory) -> tuple[Settings, Question]:

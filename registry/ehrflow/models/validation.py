@@ -14,7 +14,7 @@ from ehrflow.engine.study_data import StudyData
 from ehrflow.models.model import Model
 from ehrflow.models.question import ask_again, columns_for
 from ehrflow.models.vocabulary import AdaptedRecords
-from ehrflow.studies.preparation import describe, design
+from ehrflow.studies.preparation import check_columns, describe, design
 from ehrflow.studies.results import StudyResult
 from ehrflow.studies.runner import Output, pool
 from ehrflow_core import Context, DataError, OptionError, Progress, Question
@@ -55,6 +55,7 @@ def validation_on(
     study = evolve(
         study, diseases=model.columns[columns].drop("horizon"), patient_folds=np.minimum(study.patient_folds, 0)
     )
+    check_columns(records, study, model.pipeline.parts, context)
     if adapted.lacks and whole:
         raise DataError(f"{adapted.lacks} Add them, or fit a model without them.")
     if adapted.lacks:

@@ -26,7 +26,7 @@ _REMEDY = "Start afresh with --overwrite in place of --resume."
 def fingerprint(study_data: StudyData, patient_ids: pl.Series) -> str:
     """A digest of all the data that a result depends on."""
     timelines, study = study_data.timelines, study_data.study
-    tracks = [timelines.events, *timelines.notes.values()]
+    tracks = [timelines.events, *timelines.notes.values(), *filter(None, [timelines.columns])]
     frames = [patient_ids.to_frame(), timelines.patients, timelines.stays, study.cases, study.diseases]
     digest = hashlib.sha256()
     for frame in frames + [table for track in tracks for table in (track.rows, track.codes)]:

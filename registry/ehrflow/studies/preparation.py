@@ -8,11 +8,20 @@ from ehrflow.config.discovery import catalogue
 from ehrflow.config.pipelines import Pipeline
 from ehrflow.config.questions import question_of, with_evaluator
 from ehrflow.config.settings import Settings
-from ehrflow.engine.loading import InMemory, opened, summarise, timelines_for, with_given_cases, with_source
+from ehrflow.engine.loading import (
+    InMemory,
+    columns_read,
+    opened,
+    summarise,
+    timelines_for,
+    with_given_cases,
+    with_source,
+)
 from ehrflow.engine.study_data import StudyData
 from ehrflow.studies.results import StudyResult
-from ehrflow_core import Context, DataError, Question, Records, Study, Tally
-from ehrflow_core.questions import code_keys, find_outcomes
+from ehrflow_core import SUBGROUP, Context, DataError, Question, Records, Study, Tally
+from ehrflow_core.questions import code_keys, find_outcomes, refuse_giveaways, subgroup_at, undated
+from ehrflow_core.tables import column_name
 
 
 def prepare(
@@ -27,7 +36,8 @@ def prepare(
         records, question = with_given_cases(records, settings, question, context)
         settings = with_evaluator(settings, labels=records.labels is not None)
         study = design(settings, records, question, context)
-        timelines, passed_over = timelines_for(records, [step.plugin for step in steps], context)
+        timelines, passed_over = timelines_for(records, plugins := [step.plugin for step in steps], context)
+    check_columns(records, study, plugins, context)
     result = describe(command, settings, records, study, [step.name for step in steps], passed_over, context)
     return StudyData.of(records, timelines, study, extras=extras), result
 
@@ -45,7 +55,19 @@ def design(settings: Settings, records: Records, question: Question, context: Co
         or f"What is the risk of each of {len(study.diseases)} outcomes, as {settings.eval} defines them?"
     )
     context.progress.notice(sentence, about="detail")
-    return evolve(study, sentence=sentence)
+    groups = [
+        subgroup_at(records, name, study.cases).alias(SUBGROUP + column_name(name)) for name in settings.subgroups
+    ]
+    return evolve(study, sentence=sentence, cases=study.cases.with_columns(groups))
+
+
+def check_columns(records: Records, study: Study, plugins: Sequence[object], context: Context) -> None:
+    refuse_giveaways(records, study, names := undated(records, columns_read(plugins)))
+    if names:
+        context.progress.notice(
+            f"Undated covariates: {', '.join(names)}. If one was filled in later, the figures are too good.",
+            about="validity",
+        )
 
 
 def describe(

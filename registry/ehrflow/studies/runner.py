@@ -47,7 +47,7 @@ def run_study(
     pipelines, compare = list(asked), compare or len(asked) > 1
     if compare and FLOOR not in [pipeline.name for pipeline in asked]:
         # The floor is the same in every study, whatever options the user gives `lr`.
-        pipelines.append(parse(FLOOR, evolve(settings, options={})))
+        pipelines.append(parse(FLOOR, evolve(settings, options={}, covariates=())))
     if not settings.pipelines:
         settings = settings.but(rep=asked[0].rep, pred=asked[0].pred)
     output.check()

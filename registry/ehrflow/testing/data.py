@@ -37,7 +37,10 @@ class _Event(NamedTuple):
 
 @cache
 def sample_records(patients: int = 300, seed: int = 0) -> Records:
-    """A synthetic hospital with every kind of event, notes, and labels of its own. Its first patient has no record."""
+    """A synthetic hospital with every kind of event, notes, and labels of its own. Its first patient has no record.
+
+    Its patients have the columns site and size, and its encounters ward.
+    """
     rng = np.random.default_rng(seed)
     people = [
         (int(rng.integers(18, 95)), ("female", "male")[p % 2], "abc"[p % 3]) if p % 17 else (None, None, None)
@@ -105,7 +108,7 @@ def _assemble(
     texts = table([(patient, at(day), text) for patient, day, text in notes], time=TIME, text=pl.String)
     labels = [(patient, at(end), "returns", (patient + end) % 3 == 0) for patient, _, end in stays]
     coding = dict.fromkeys(["kind", "system", "code"], pl.String)
-    return assemble(
+    found = assemble(
         patients=table(patients, birth=TIME, sex=pl.String, race=pl.String),
         encounters=table(encounters, encounter_id=pl.Int64, start=TIME, end=TIME),
         events=table(
@@ -114,6 +117,12 @@ def _assemble(
         notes=lambda: iter([texts]),
         labels=table(labels, cutoff=TIME, task=pl.String, label=pl.Boolean),
         synthetic=True,
+    )
+    patient, stay = (pl.int_range(len(rows), eager=True) for rows in (found.patients, found.encounters))
+    return evolve(
+        found,
+        patient_columns=pl.DataFrame({"site": patient % 3, "size": patient}).cast(pl.String),
+        encounter_columns=pl.DataFrame({"ward": stay % 4}).cast(pl.String),
     )
 
 
@@ -146,6 +155,7 @@ def without_future(found: Records, cases: pl.DataFrame) -> Records:
     return evolve(
         found,
         encounters=begun.drop("row").with_columns(end=end),
+        encounter_columns=found.encounter_columns[begun["row"]] if found.encounter_columns.width else pl.DataFrame(),
         events=events.with_columns(renumbered("encounter", begun["row"]), renumbered("code", used)).rechunk(),
         codes=found.codes[used],
         notes=lambda: iter(batches),

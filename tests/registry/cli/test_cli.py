@@ -206,3 +206,9 @@ def test_two_plugins_with_one_name_are_an_error_naming_both(cli, tmp_path):
     )
     error = cli("plugins", env=stranger(tmp_path, source), status=2).stderr
     assert all(word in error for word in ("rf", "from stranger", "from ehrflow"))
+
+
+def test_a_plugin_that_gives_way_leaves_its_name_to_another(cli, tmp_path):
+    source = "import attrs, ehrflow\n@ehrflow.hookimpl\n"
+    source += "def ehrflow_predictors(): return {'sklearn': attrs.make_class('S', [])}"
+    assert "from stranger" in cli("plugins", "sklearn", env=stranger(tmp_path, source)).stdout

@@ -25,7 +25,7 @@ PIPELINES = [
     "kmeans/rf",
     "gmm/rf",
     "counts+demographics/gbm",
-    "counts/tree",
+    "counts+covariates(columns=race)/tree",
 ]
 
 

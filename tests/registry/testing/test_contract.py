@@ -15,7 +15,16 @@ from ehrflow_core import DataError, Features, Floats, Form, Histories, ModelErro
 from ehrflow_plugins.evaluators.last_admission import LastAdmission
 
 # For any plugin that has an option of this name.
-SMALL = {"units": 8, "epochs": 2, "size": 8, "trees": 10, "members": 2, "max-steps": 60, "resamples": 100}
+SMALL = {
+    "columns": "site,size,ward",
+    "units": 8,
+    "epochs": 2,
+    "size": 8,
+    "trees": 10,
+    "members": 2,
+    "max-steps": 60,
+    "resamples": 100,
+}
 SAMPLE_OF = {
     "meds": "mimic-iv-demo-meds",
     "omop": "mimic-iv-demo-omop",

@@ -41,6 +41,7 @@ class Sklearn:
     """
 
     needs: ClassVar[Form] = Form.MATRIX
+    gives_way: ClassVar[bool] = True  # Packages made from the example plugin may use this name.
     card_note: ClassVar[str] = (
         "Some scikit-learn classifiers, such as SVC and nearest neighbours, keep training cases' features. "
         "Open this model only from a source that you trust, with the version of scikit-learn that wrote it."
