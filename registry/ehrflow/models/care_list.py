@@ -112,11 +112,13 @@ def _causes(patients: Patients, part: Histories) -> tuple[pl.DataFrame, Floats]:
     """Each case's events, and its age against the median: often the largest reason, though no event records it."""
     pipeline, name, code = patients.pipeline, pl.col("name"), pl.col("code")
     events, effects = explain_cases(pipeline, part, patients.context)
-    events = events.select(
-        pl.col("case").cast(pl.Int64),
-        reason=pl.when(name.str.to_lowercase() == code.str.to_lowercase())
-        .then(pl.format("{} ({})", name, "kind"))
-        .otherwise(pl.format("{} ({} {})", name, "kind", code)),
+    values = part.events("case", "code", "value").drop_nulls().unique(["case", "code"], keep="last")
+    values = part.codes[values["code"]].select("kind", "system", "code", values["case"].cast(pl.Int64), values["value"])
+    events = events.with_columns(pl.col("case").cast(pl.Int64))
+    latest = ", latest " + pl.col("value").cast(pl.Float64).round_sig_figs(4).cast(pl.String).str.strip_suffix(".0")
+    own_code = pl.when(name.str.to_lowercase() != code.str.to_lowercase()).then(" " + code)
+    events = events.join(values, on=["case", "kind", "system", "code"], how="left", maintain_order="left").select(
+        "case", reason=pl.format("{} ({}{}{})", name, "kind", own_code.fill_null(""), latest.fill_null(""))
     )
     if (median := patients.histories.cases["age"].median()) is None:
         return events, effects

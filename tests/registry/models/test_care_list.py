@@ -49,6 +49,14 @@ def test_reasons_are_each_patients_own_largest_effects(model, records, monkeypat
     assert last["effect_1"] == pytest.approx(own["effect"][0])
 
 
+def test_a_measurement_is_given_with_its_latest_value(model, records, tables):
+    listed = model.predict(records, highest="100%", reasons=20, **QUIET)
+    reasons = listed.select("patient_id", "^reason_.*$").unpivot(index="patient_id", value_name="reason")
+    patient, reason = reasons.filter(pl.col("reason").str.starts_with("urea")).select("patient_id", "reason").row(0)
+    latest = tables["labs"].filter(patient_id=patient, code="urea").sort("date")["value"][-1]
+    assert reason == f"urea (lab, latest {latest:g})"
+
+
 @pytest.mark.parametrize(
     ("asked", "remedy"),
     [
