@@ -41,7 +41,9 @@ def draw_population(
     shared_calendar: bool,
 ) -> Population:
     count = len(numbers)
-    stays = _count_stays(count, profile, signal, rng)
+    # Shifted records have no common end, so the future is random only if a patient is as likely to return at any stay.
+    memoryless = signal == "random" and not shared_calendar
+    stays = rng.geometric(1 / profile.stays, count) if memoryless else _count_stays(count, profile, signal, rng)
     owner = np.repeat(np.arange(count), stays)
     offsets = offsets_of(stays)
     first, last = offsets[:-1], offsets[1:] - 1
@@ -51,6 +53,9 @@ def draw_population(
         opens, window = rng.uniform(130, 230, count) * YEAR, stays * 0.4 * YEAR
     position = np.sort(owner + rng.random(len(owner))) - owner
     start = opens[owner] + position * window[owner]
+    if memoryless:
+        elapsed = rng.exponential(0.4 * YEAR, len(owner)).cumsum()
+        start = opens[owner] + elapsed - elapsed[first][owner]
     end = start + 0.5 + rng.gamma(1.5, 2.5, len(owner))
     age = np.clip(rng.normal(62, 17, count), 18, 101)
     sex = np.where(rng.random(count) < 0.48, "F", "M")

@@ -80,8 +80,6 @@ def fit_model(settings: Settings, data: InMemory, progress: Progress | None, *, 
     plugins = [step.plugin for step in pipeline.predictor.walk()]
     for plugin in plugins if to_save else ():
         fitted_class(plugin)  # One that cannot be saved is refused before the work.
-        if hasattr(plugin, "check_saving"):
-            plugin.check_saving()
     settings = settings.but(rep=pipeline.rep, pred=pipeline.pred, pipelines=(), search=())
     with running(settings, progress) as context:
         study_data, result = prepare("fit", settings, data, [pipeline], context)
