@@ -1,4 +1,4 @@
-"""Loading a simulated MIMIC-IV of 46,520 patients and 33 million rows, each side in a process of its own."""
+"""Loading a simulated MIMIC of 46,520 patients and 33 million rows, each side in a process of its own."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from benchmarks.timing import WORK, Cost, Row, peer_python, time_process
 from ehrflow_core import Context
 from ehrflow_plugins.simulator import write_hospital
 from ehrflow_plugins.simulator.hospital import FileFormat
+from ehrflow_plugins.simulator.profiles import Layout
 
 PATIENTS = 46_520
 CORES = len(os.sched_getaffinity(0))
@@ -21,7 +22,16 @@ COLUMNS = {
     "diagnoses_icd": "subject_id, hadm_id, icd_code, icd_version",
     "procedures_icd": "subject_id, hadm_id, chartdate, icd_code, icd_version",
     "prescriptions": "subject_id, hadm_id, starttime, drug, ndc",
-    "labevents": "subject_id, hadm_id, itemid, charttime, storetime, valuenum, flag",
+    "labevents": "subject_id, hadm_id, itemid, charttime, storetime, valuenum, valueuom, flag",
+}
+
+COLUMNS_III = {
+    "PATIENTS": "subject_id, gender, dob, dod",
+    "ADMISSIONS": "subject_id, hadm_id, admittime, dischtime, deathtime, ethnicity",
+    "DIAGNOSES_ICD": "subject_id, hadm_id, icd9_code",
+    "PROCEDURES_ICD": "subject_id, hadm_id, icd9_code",
+    "PRESCRIPTIONS": "subject_id, hadm_id, startdate, drug, ndc",
+    "LABEVENTS": "subject_id, hadm_id, itemid, charttime, valuenum, valueuom, flag",
 }
 
 _OURS = """
@@ -35,33 +45,37 @@ import json, sys, duckdb
 database, rows = duckdb.connect(), 0
 database.execute("SET enable_progress_bar = false")
 for table, columns in json.loads(sys.argv[3]).items():
-    types = "{'icd_code': 'VARCHAR'}" if "icd" in table else "{'subject_id': 'BIGINT'}"
+    code = {"diagnoses_icd": "icd_code", "procedures_icd": "icd_code"}.get(table, "ICD9_CODE" * ("ICD" in table))
+    types = {code: "VARCHAR"} if code else {"subject_id": "BIGINT"}
     query = f"CREATE TABLE {table} AS SELECT {columns} FROM read_csv(?, types={types})"
-    count = database.execute(query, [f"{sys.argv[1]}/hosp/{table}.{sys.argv[2]}"]).fetchone()[0]
-    rows += count if table not in ("patients", "admissions") else 0
+    count = database.execute(query, [f"{sys.argv[1]}/{table}.{sys.argv[2]}"]).fetchone()[0]
+    rows += count if table.lower() not in ("patients", "admissions") else 0
 print(rows)
 """
 
 
 def measure(scale: float = 1.0) -> list[Row]:
-    rows, patients = [], round(PATIENTS * scale)
-    formats: tuple[FileFormat, ...] = ("csv", "csv.gz")
-    for ending in formats:
-        folder = hospital(patients, ending)
-        events, ours = time_process(sys.executable, "-c", _OURS, folder, CORES)
-        read, bare = time_process(sys.executable, "-c", _DUCKDB, folder, ending, json.dumps(COLUMNS))
-        work = f"Load {int(read):,} MIMIC rows from .{ending}"
-        rows.append(Row(work, ours, "bare DuckDB read", bare, f"{int(events):,} events linked and sorted"))
-    rows.append(Row(work, ours, "meds_etl with meds_reader", _meds(folder), "the peer also writes its database"))
-    return rows
+    patients = round(PATIENTS * scale)
+    rows = [beside_duckdb(patients, "csv", "mimic"), *(beside_duckdb(patients, ending) for ending in ("csv", "csv.gz"))]
+    peer = _meds(hospital(patients, "csv.gz"))
+    return [*rows, Row(rows[-1].work, rows[-1].ours, "meds_etl with meds_reader", peer, "it also writes a database")]
 
 
-def hospital(patients: int, ending: FileFormat) -> Path:
-    folder = WORK / "loading" / f"{patients}-{ending}" / "2.2"  # The version folder that meds_etl looks for.
+def beside_duckdb(patients: int, ending: FileFormat, layout: Layout = "mimic-iv") -> Row:
+    folder = hospital(patients, ending, layout)
+    tables, columns, name = (folder, COLUMNS_III, "III") if layout == "mimic" else (folder / "hosp", COLUMNS, "IV")
+    events, ours = time_process(sys.executable, "-c", _OURS, folder, CORES)
+    read, bare = time_process(sys.executable, "-c", _DUCKDB, tables, ending, json.dumps(columns))
+    work = f"Load {int(read):,} MIMIC-{name} rows from .{ending}"
+    return Row(work, ours, "bare DuckDB read", bare, f"{int(events):,} events linked and sorted")
+
+
+def hospital(patients: int, ending: FileFormat, layout: Layout = "mimic-iv") -> Path:
+    folder = WORK / "loading" / f"{layout}-{patients}-{ending}" / "2.2"  # The version folder that meds_etl looks for.
     if not (ready := folder.parent / "ready").exists():
         write_hospital(
             folder,
-            layout="mimic-iv",
+            layout=layout,
             patients=patients,
             context=Context(seed=11),
             profile="intensive-care",

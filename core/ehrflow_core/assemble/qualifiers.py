@@ -5,6 +5,7 @@ import polars as pl
 
 from ehrflow_core import Floats, Ints
 from ehrflow_core.assemble.codes import TABLE_OF_KIND, _factorize, _renumber
+from ehrflow_core.assemble.times import column
 from ehrflow_core.qualifiers import qualify_codes
 from ehrflow_core.tables import Tallies
 
@@ -50,33 +51,54 @@ class SeriesBook:
     """Numbers each combination of a code's number, a unit and an answer when it is first met."""
 
     def __init__(self) -> None:
-        self._series = pl.DataFrame(schema={"code": pl.Int32, **dict.fromkeys(_GIVEN, pl.String), "number": pl.Int32})
-        self.codes: Ints = np.empty(0, dtype=np.int32)  # by number
+        # A mark is the number of a unit, an answer and its name.
+        self._marks: dict[tuple[str | None, ...], int] = {(None,) * len(_GIVEN): 0}
+        self._numbers: dict[tuple[int, int], int] = {}  # by code and mark
+        # Most codes only ever have one mark, so by the code's number this holds a mark and their number together.
+        self._usual: Ints = np.empty((2, 0), dtype=np.int32)
         self._events = self._values = np.empty(0, dtype=np.int64)
 
+    @property
+    def codes(self) -> Ints:
+        """The code of each number."""
+        return np.array([code for code, _ in self._numbers], dtype=np.int32)
+
     def number(self, codes: Ints, batch: pl.DataFrame) -> Ints:
-        places, used = _renumber(codes)
-        distinct = pl.DataFrame({"code": used.astype(np.int32)})
-        for name in _GIVEN:
-            if name not in batch.columns or batch[name].null_count() == len(batch):
-                distinct = distinct.with_columns(pl.lit(None, pl.String).alias(name))
-                continue
+        marks = self._mark(batch)
+        if (more := int(codes.max()) + 1 - self._usual.shape[1]) > 0:
+            self._usual = np.pad(self._usual, ((0, 0), (0, more)), constant_values=-1)
+        numbers: Ints = self._usual[1].take(codes)
+        if len(odd := np.flatnonzero(self._usual[0].take(codes) != marks)):
+            places, pairs = _renumber(codes.take(odd).astype(np.int64) * len(self._marks) + marks.take(odd))
+            own_codes, own_marks = np.divmod(pairs, len(self._marks))
+            keys = zip(own_codes.tolist(), own_marks.tolist(), strict=True)
+            found = np.array([self._numbers.setdefault(key, len(self._numbers)) for key in keys])
+            numbers[odd] = found.take(places)
+            self._usual[:, own_codes] = own_marks, found
+        return numbers
+
+    def _mark(self, batch: pl.DataFrame) -> Ints:
+        places: Ints | None = None
+        distinct: dict[str, pl.Series] = {}
+        for name in (name for name in _GIVEN if name in batch.columns and batch[name].count()):
             numbers, values = _factorize(batch[name])
-            places, pairs = _renumber(places * len(values) + numbers)
-            earlier, own = np.divmod(pairs, len(values))
-            distinct = distinct[earlier].with_columns(values.gather(own).alias(name))
-        found = distinct.join(self._series, on=distinct.columns, how="left", nulls_equal=True, maintain_order="left")
-        numbers = found["number"].fill_null(-1).to_numpy(writable=True)
-        if (new := numbers < 0).any():
-            numbers[new] = np.arange(new.sum()) + len(self._series)
-            self._series = pl.concat([self._series, distinct.filter(new).with_columns(number=numbers[new])]).rechunk()
-            self.codes = self._series["code"].to_numpy()
-        return numbers.take(places)
+            if places is not None:
+                numbers, pairs = _renumber(places * len(values) + numbers)
+                earlier, own = np.divmod(pairs, len(values))
+                distinct, values = {other: known.gather(earlier) for other, known in distinct.items()}, values[own]
+            places, distinct[name] = numbers, values
+        if places is None:
+            return np.zeros(len(batch), dtype=np.int32)
+        given = pl.DataFrame(distinct)
+        marks = given.select(column(given, name, pl.String) for name in _GIVEN)
+        return np.array([self._marks.setdefault(mark, len(self._marks)) for mark in marks.rows()], np.int32).take(
+            places
+        )
 
     def count(self, numbers: Ints, values: Floats) -> None:
         """Count the events that are kept."""
-        both = np.bincount(numbers * 2 + ~np.isnan(values), minlength=2 * len(self.codes))
-        grown = (0, len(self.codes) - len(self._events))
+        both = np.bincount(numbers * 2 + ~np.isnan(values), minlength=2 * len(self._numbers))
+        grown = (0, len(self._numbers) - len(self._events))
         self._events = np.pad(self._events, grown) + both[::2] + both[1::2]
         self._values = np.pad(self._values, grown) + both[1::2]
 
@@ -89,8 +111,12 @@ class SeriesBook:
     ) -> tuple[pl.DataFrame, pl.DataFrame | None, Ints]:
         """`Records.codes` and `Records.qualifiers`, and each number's row in them."""
         rows = code_rows.take(self.codes)
+        if len(self._marks) == 1:
+            return codes, None, rows
         answer = pl.col("answer").str.strip_chars().replace("", None)
-        series = self._series.head(len(self._events)).with_columns(events=self._events, values=self._values)
+        marks = pl.DataFrame(list(self._marks), dict.fromkeys(_GIVEN, pl.String), orient="row")
+        series = marks[[mark for _, mark in self._numbers]].with_row_index("number")
+        series = series.head(len(self._events)).with_columns(events=self._events, values=self._values)
         series = series.filter(pl.col("events") > 0).with_columns(
             answer,
             unit=pl.when(pl.col("values") > 0).then(standard_unit(pl.col("unit"))),
@@ -99,7 +125,7 @@ class SeriesBook:
         if series["unit"].is_null().all() and series["answer"].is_null().all():
             return codes, None, rows
         numbers = series["number"].to_numpy()
-        series = series.drop("code").hstack(codes[rows.take(numbers)])
+        series = series.hstack(codes[rows.take(numbers)])
         # Among several units, a value that names none may be in any of them.
         several = pl.col("unit").drop_nulls().n_unique().over("kind", "system", "code") > 1
         unsure = several & pl.col("unit").is_null() & (pl.col("values") > 0)

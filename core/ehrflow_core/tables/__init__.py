@@ -7,7 +7,18 @@
 Names of tables and columns match in any case, with or without spaces and underscores.
 """
 
-from ehrflow_core.tables.columns import AnyText, Column, Identifier, Integer, Measurement, Note, Number, Result, Text
+from ehrflow_core.tables.columns import (
+    AnyText,
+    Category,
+    Column,
+    Identifier,
+    Integer,
+    Measurement,
+    Note,
+    Number,
+    Result,
+    Text,
+)
 from ehrflow_core.tables.conventions import DateOrder, DecimalMark, Reading
 from ehrflow_core.tables.dates import Time
 from ehrflow_core.tables.ledger import UNREAD_TABLES
@@ -22,6 +33,7 @@ __all__ = [
     "UNREAD_TABLES",
     "Action",
     "AnyText",
+    "Category",
     "Column",
     "DateOrder",
     "DecimalMark",

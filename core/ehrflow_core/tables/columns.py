@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import polars as pl
 
-from ehrflow_core.tables.conventions import Reading, refuse
+from ehrflow_core.tables.conventions import BadCell, Reading, refuse
+from ehrflow_core.tables.parts import DICTIONARY
 
 MAX_CELL_BYTES = 10_000
 MAX_NOTE_CHARACTERS = 25_000_000
@@ -55,13 +57,31 @@ def _whole_numbers_as_text(cells: pl.Series) -> pl.Series:
 class Text(Column):
     """A code or a name, without the spaces around it."""
 
+    hint = DICTIONARY
+
     def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
+        if isinstance(cells.dtype, pl.Enum):
+            with suppress(BadCell):  # Only the whole column can say in which row.
+                return self._spread(self._tidy(cells.dtype.categories), cells.to_physical())
+        return self._tidy(cells)
+
+    def _spread(self, distinct: pl.Series, places: pl.Series) -> pl.Series:
+        return distinct.gather(places)
+
+    def _tidy(self, cells: pl.Series) -> pl.Series:
         text = trimmed(_whole_numbers_as_text(cells) if cells.dtype.is_float() else cells, MISSING)
         sizes = text.str.len_bytes()
         refuse(text, sizes > MAX_CELL_BYTES, f"is longer than the limit of {MAX_CELL_BYTES:,} bytes. Check its quotes.")
         if sizes.sum() != text.str.len_chars().sum():
             return text.str.normalize("NFC").str.replace_all("\u00a0", " ", literal=True)
         return text
+
+
+class Category(Text):
+    """Text with few values, for `Table.batches`. It may come as an Enum, which `assemble` numbers at little cost."""
+
+    def _spread(self, distinct: pl.Series, places: pl.Series) -> pl.Series:
+        return distinct.cast(pl.Enum(distinct.drop_nulls().unique())).gather(places)
 
 
 def any_text(cells: pl.Series) -> pl.Series:

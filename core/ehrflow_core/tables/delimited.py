@@ -15,7 +15,7 @@ from attrs import Factory, frozen
 
 from ehrflow_core import DataError
 from ehrflow_core.tables.ahead import map_ahead
-from ehrflow_core.tables.parts import HEADER_SEARCH_ROWS, RawBatches, header_score
+from ehrflow_core.tables.parts import DICTIONARY, HEADER_SEARCH_ROWS, RawBatches, header_score
 from ehrflow_core.tables.stored import Stored
 from ehrflow_core.tables.stray_quotes import swallowing_row
 
@@ -42,6 +42,7 @@ class Delimited:
     bare_quotes: bool = False
     hints: Mapping[int, str] = Factory(dict)  # by position, an Arrow type to try before falling back to text
     threads: int = 1
+    layouts: dict[frozenset[str], _Layout] = Factory(dict)  # as found, by the names that were wanted
 
     @property
     def label(self) -> str:
@@ -114,17 +115,36 @@ class Delimited:
         return codecs.getincrementaldecoder(encoding)()
 
     def _layout(self, wanted: Collection[str]) -> _Layout:
+        if (key := frozenset(wanted)) not in self.layouts:
+            self.layouts[key] = self._find_layout(wanted)
+        return self.layouts[key]
+
+    def _find_layout(self, wanted: Collection[str]) -> _Layout:
         with closing(self._blocks(_HEAD_BYTES)) as blocks:
             head = next(blocks, b"").decode()
         if not head.strip():
             raise DataError(f"{self.label} is empty: it lacks even a header row. Export it again, or remove it.")
         candidates = []
-        for delimiter in _DELIMITERS:
+        for delimiter in [mark for mark in _DELIMITERS if mark in head] or ",":
             lines = io.StringIO(head, newline="")
             for number, cells in enumerate(islice(csv.reader(lines, delimiter=delimiter), HEADER_SEARCH_ROWS), 1):
                 candidates.append((header_score(cells, wanted), -number, len(cells), delimiter, cells, lines.tell()))
         _, number, _, delimiter, header, end = max(candidates, key=lambda candidate: candidate[:3])
         return _Layout(delimiter, header, -number, len(head[:end].encode()))
+
+
+def _as_frame(table: Any) -> pl.DataFrame:
+    """Left to itself, polars would hash every cell of a dictionary again."""
+    columns = []
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        if hasattr(chunks.type, "index_type"):
+            cells = chunks.combine_chunks()
+            places = pl.Series(name, cells.indices)
+            values = pl.Series(cells.dictionary, dtype=pl.String)
+            columns.append(values.cast(pl.Enum(values)).gather(places).alias(name))
+        else:
+            columns.append(pl.Series(name, chunks))
+    return pl.DataFrame(columns)
 
 
 class _Parser:
@@ -157,7 +177,7 @@ class _Parser:
         self._rest, self._blank = "", []
         data = b"".join([*lines, self._trailer.encode()])
         try:
-            cells = pl.DataFrame(self._read(data, {at: self._hints.get(at, "string") for at in self._positions}))
+            cells = _as_frame(self._read(data, {at: self._hints.get(at, "string") for at in self._positions}))
         except pa.ArrowInvalid:
             if self._ragged is not None:
                 raise DataError(
@@ -188,11 +208,13 @@ class _Parser:
             )
 
     def _read(self, data: bytes, wanted: Mapping[int, str]) -> Any:
-        from pyarrow import BufferReader
+        from pyarrow import BufferReader, dictionary
         from pyarrow import csv as arrow
 
         names = [str(position) for position in range(len(self._layout.header))]
-        types = {names[position]: kind for position, kind in wanted.items()}
+        types = {
+            names[at]: dictionary("int32", "string") if kind == DICTIONARY else kind for at, kind in wanted.items()
+        }
         return arrow.read_csv(
             BufferReader(data),
             arrow.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),

@@ -9,6 +9,7 @@ import polars as pl
 
 # The number of the batch's first row, as the user would count it, and its cells.
 RawBatches: TypeAlias = Generator[tuple[int, pl.DataFrame], None, None]
+DICTIONARY = "dictionary"  # a hint: give the cells as an Enum, so that each distinct one is looked at once
 HEADER_SEARCH_ROWS = 50
 _LONGEST_NAME = 200
 

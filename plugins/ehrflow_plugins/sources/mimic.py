@@ -11,7 +11,7 @@ from attrs import frozen
 
 from ehrflow_core import Context, Location, Records, Tally, end_of_day, hookimpl, option
 from ehrflow_core.assemble import assemble
-from ehrflow_core.tables import Integer, Measurement, Note, Table, Tables, Text, Time, open_tables
+from ehrflow_core.tables import Category, Integer, Measurement, Note, Table, Tables, Text, Time, open_tables
 from ehrflow_plugins.sources.lost_zeros import with_zeros_checked
 
 _IDS = {"patient_id": Integer("subject_id"), "encounter_id": Integer("hadm_id")}
@@ -110,6 +110,11 @@ def _patients(table: Table, iv: bool, stays: pl.DataFrame) -> pl.DataFrame:
     return patients.with_columns(death=pl.coalesce("deathtime", end_of_day(pl.col("dod"))))
 
 
+def _constant(text: str) -> pl.Expr:
+    """A byte for each row, where text takes sixteen."""
+    return pl.lit(text, pl.Enum([text]))
+
+
 def _icd_batches(table: Table, iv: bool, kind: str, **others: Integer | Time | Text) -> Iterator[pl.DataFrame]:
     code = {"code": Text("icd_code"), "system": Text("icd_version")} if iv else {"code": Text("icd9_code")}
     constants = {"kind": pl.lit(kind)} if iv else {"kind": pl.lit(kind), "system": pl.lit("9")}
@@ -135,12 +140,17 @@ def _procedures(table: Table, iv: bool, stays: pl.DataFrame) -> Iterator[pl.Data
 
 def _prescriptions(table: Table, iv: bool) -> Iterator[pl.DataFrame]:
     start = Time("starttime" if iv else "startdate")
-    for batch in table.batches({**_IDS, "time": start, "code": Text("drug"), "ndc": Text("ndc", optional=True)}):
-        system, code = pl.lit("DRUG"), pl.col("code")
+    for batch in table.batches(
+        {**_IDS, "time": start, "code": Category("drug"), "ndc": Category("ndc", optional=True)}
+    ):
+        system, code = _constant("DRUG"), pl.col("code")
         if batch["code"].has_nulls():
-            ndc = pl.col("ndc").str.zfill(11).replace("0" * 11, None)
-            system, code = pl.when(code.is_null()).then(pl.lit("NDC")).otherwise(system), code.fill_null(ndc)
-        batch = batch.with_columns(code, kind=pl.lit("medication"), system=system)
+            ndc = pl.col("ndc").cast(pl.String).str.zfill(11).replace("0" * 11, None)
+            system, code = (
+                pl.when(code.is_null()).then(pl.lit("NDC")).otherwise(pl.lit("DRUG")),
+                code.cast(pl.String).fill_null(ndc),
+            )
+        batch = batch.with_columns(code, kind=_constant("medication"), system=system)
         yield batch if iv else batch.with_columns(known_at=end_of_day(pl.col("time")))
 
 
@@ -151,13 +161,13 @@ def _labs(table: Table, iv: bool, delay: timedelta) -> Iterator[pl.DataFrame]:
         "code": Integer("itemid"),
         "time": Time("charttime"),
         "value": Measurement("valuenum", optional=True),
-        "unit": Text("valueuom", optional=True),
-        "flag": Text("flag", optional=True),
+        "unit": Category("valueuom", optional=True),
+        "flag": Category("flag", optional=True),
     }
     for batch in table.batches({**columns, "known_at": Time("storetime")} if iv else columns):
-        batch = batch.with_columns(
-            kind=pl.lit("lab"), system=pl.lit(_LAB_SYSTEM), abnormal=pl.col("flag").is_in(["abnormal", "ABNORMAL"])
-        )
+        flags = batch["flag"].unique()
+        abnormal = pl.col("flag").is_in(flags.filter(flags.cast(pl.String).str.to_lowercase() == "abnormal").implode())
+        batch = batch.with_columns(kind=_constant("lab"), system=_constant(_LAB_SYSTEM), abnormal=abnormal)
         yield batch if iv else batch.with_columns(known_at=pl.col("time") + delay)
 
 
