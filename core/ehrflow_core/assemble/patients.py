@@ -9,6 +9,7 @@ from ehrflow_core.assemble.times import column, reached
 from ehrflow_core.tables import Tallies, column_name
 
 NO_PATIENT = "patient is not in the patients table"
+_MOST_CATEGORIES = 10_000
 _SEXES = {
     **dict.fromkeys(["f", "female", "w", "woman", "feminine"], "female"),
     **dict.fromkeys(["m", "male", "man", "masculine"], "male"),
@@ -99,7 +100,17 @@ def others_of(given: pl.DataFrame) -> list[pl.Expr]:
 def split_others(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     if "others" not in frame.columns:
         return frame, pl.DataFrame()
-    return frame.drop("others"), frame["others"].struct.unnest()
+    return frame.drop("others"), pl.DataFrame([_one_spelling(cells) for cells in frame["others"].struct.unnest()])
+
+
+def _one_spelling(cells: pl.Series) -> pl.Series:
+    """North, NORTH and "north." are one site, under the commonest of its spellings."""
+    if cells.approx_n_unique() > _MOST_CATEGORIES:  # type: ignore[operator]
+        return cells
+    written = cells.drop_nulls().alias("text").value_counts().sort("count", "text")
+    bare = pl.col("text").str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_suffix(".")
+    written = written.with_columns(usual=pl.last("text").over(bare)).filter(pl.col("text") != pl.col("usual"))
+    return cells.replace(written["text"], written["usual"]) if len(written) else cells
 
 
 def with_patients(frame: pl.DataFrame, rows: pl.Series, table: str, tallies: Tallies) -> pl.DataFrame:

@@ -70,6 +70,8 @@ class Text(Column):
 
     def _tidy(self, cells: pl.Series) -> pl.Series:
         text = trimmed(_whole_numbers_as_text(cells) if cells.dtype.is_float() else cells, MISSING)
+        if text.str.ends_with("\0").any():  # as fixed-width exports pad it
+            text = trimmed(text.str.strip_chars_end("\0"), MISSING)
         sizes = text.str.len_bytes()
         refuse(text, sizes > MAX_CELL_BYTES, f"is longer than the limit of {MAX_CELL_BYTES:,} bytes. Check its quotes.")
         if sizes.sum() != text.str.len_chars().sum():

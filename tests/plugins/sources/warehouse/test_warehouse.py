@@ -246,3 +246,8 @@ def test_a_lab_waits_for_its_result(tmp_path):
     labs = "patient_id,date,code,Result Time\n01,2020-01-13 08:00,K,2020-01-15 09:00\n02,2020-01-13 08:00,K,\n"
     events = load(save(tmp_path, labs=labs), lab_delay=3).readable().filter(kind="lab")
     assert events["known_at"].to_list() == [datetime(2020, 1, 15, 9), datetime(2020, 1, 13, 11)]
+
+
+def test_spellings_of_a_site_are_one(tmp_path):
+    patients = "patient_id,site\n01,North\n02,NORTH\n03,North\n04,north.\n05,South\n"
+    assert load(save(tmp_path, patients=patients)).patient_columns["site"].to_list() == ["North"] * 4 + ["South"]
