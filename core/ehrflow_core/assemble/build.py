@@ -109,7 +109,7 @@ def assemble(
     billed = staging.codes.billed[staging.series.codes]
     events = staged.finish(encounters, encounter_rows, code_rows, billed, coding_days)
     if draft is not None and len(encounters):
-        loose = codes["kind"].gather(events["code"].filter(events["encounter"].is_null())) == "diagnosis"
+        loose = (codes["kind"] == "diagnosis").gather(events["code"].filter(events["encounter"].is_null()))
         tallies.add("diagnoses", "kept", OUTSIDE_ENCOUNTERS, int(loose.sum()))
     return Records(
         patients=patients,

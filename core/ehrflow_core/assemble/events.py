@@ -54,9 +54,9 @@ class StagedEvents:
     ) -> pl.DataFrame:
         """Renumber encounters and codes, hold billed codes back, and sort. `billed` is by the codes' old numbers."""
         columns, stays = self._columns, _Stays(encounters, coding_days)
-        for start in range(0, len(self._places), _BLOCK):
-            part = slice(start, start + _BLOCK)  # A named view would keep the whole column alive.
-            columns["encounter"][part] = encounter_rows.take(columns["encounter"][part])
+
+        def relink(block: slice) -> None:
+            columns["encounter"][block] = encounter_rows.take(columns["encounter"][block])
 
         def arrange(block: slice) -> None:
             places = self._places[block]
@@ -67,6 +67,7 @@ class StagedEvents:
             codes = code_rows.take(codes)
             places[:] = rows.take(order_by(patients, _sort_keys(columns, rows, codes)))
 
+        self._by_block(relink)
         self._by_block(arrange)
         order = self._places.astype(np.int32)
         self._places = np.empty(0, dtype=np.int64)

@@ -47,6 +47,14 @@ def standard_unit(unit: pl.Expr) -> pl.Expr:
     return unit.replace("", None)
 
 
+def _places(cells: pl.Series) -> tuple[Ints, pl.Series]:
+    """Each cell's position among some distinct values. An Enum brings both."""
+    if not isinstance(cells.dtype, pl.Enum):
+        return _factorize(cells)
+    values = cells.dtype.categories
+    return cells.to_physical().cast(pl.Int64).fill_null(len(values)).to_numpy(), values.extend_constant(None, 1)
+
+
 class SeriesBook:
     """Numbers each combination of a code's number, a unit and an answer when it is first met."""
 
@@ -81,7 +89,7 @@ class SeriesBook:
         places: Ints | None = None
         distinct: dict[str, pl.Series] = {}
         for name in (name for name in _GIVEN if name in batch.columns and batch[name].count()):
-            numbers, values = _factorize(batch[name])
+            numbers, values = _places(batch[name])
             if places is not None:
                 numbers, pairs = _renumber(places * len(values) + numbers)
                 earlier, own = np.divmod(pairs, len(values))

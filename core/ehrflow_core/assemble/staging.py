@@ -21,7 +21,7 @@ from ehrflow_core.tables.ahead import map_ahead
 Columns = dict[str, NDArray[Any]]
 AFTER_DEATH = "encounter starts after the patient's death"
 UNKNOWN_ENCOUNTER = "encounter is unknown or another patient's: link dropped"
-_ROWS_AT_ONCE, _FIRST_ROOM = 250_000, 2**24
+_ROWS_AT_ONCE, _FIRST_ROOM = 250_000, 2**26
 _MOST_EVENTS = 2**31 - 1
 _TYPES = {
     "place": np.int64,  # the patient in the high half, the row of arrival in the low half

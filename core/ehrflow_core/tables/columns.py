@@ -62,11 +62,11 @@ class Text(Column):
     def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
         if isinstance(cells.dtype, pl.Enum):
             with suppress(BadCell):  # Only the whole column can say in which row.
-                return self._spread(self._tidy(cells.dtype.categories), cells.to_physical())
+                return self._spread(self._tidy(cells.dtype.categories), cells)
         return self._tidy(cells)
 
-    def _spread(self, distinct: pl.Series, places: pl.Series) -> pl.Series:
-        return distinct.gather(places)
+    def _spread(self, distinct: pl.Series, cells: pl.Series) -> pl.Series:
+        return distinct.gather(cells.to_physical())
 
     def _tidy(self, cells: pl.Series) -> pl.Series:
         text = trimmed(_whole_numbers_as_text(cells) if cells.dtype.is_float() else cells, MISSING)
@@ -82,8 +82,9 @@ class Text(Column):
 class Category(Text):
     """Text with few values, for `Table.batches`. It may come as an Enum, which `assemble` numbers at little cost."""
 
-    def _spread(self, distinct: pl.Series, places: pl.Series) -> pl.Series:
-        return distinct.cast(pl.Enum(distinct.drop_nulls().unique())).gather(places)
+    def _spread(self, distinct: pl.Series, cells: pl.Series) -> pl.Series:
+        tidy = pl.Enum(distinct.drop_nulls().unique(maintain_order=True))
+        return cells if tidy == cells.dtype else distinct.cast(tidy).gather(cells.to_physical())
 
 
 def any_text(cells: pl.Series) -> pl.Series:

@@ -139,9 +139,9 @@ def _as_frame(table: Any) -> pl.DataFrame:
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         if hasattr(chunks.type, "index_type"):
             cells = chunks.combine_chunks()
-            places = pl.Series(name, cells.indices)
-            values = pl.Series(cells.dictionary, dtype=pl.String)
-            columns.append(values.cast(pl.Enum(values)).gather(places).alias(name))
+            distinct = pl.Enum(pl.Series(cells.dictionary, dtype=pl.String))
+            places = pl.Series(name, cells.indices).cast(pl.Series(dtype=distinct).to_physical().dtype)
+            columns.append(places.cat.to(distinct))
         else:
             columns.append(pl.Series(name, chunks))
     return pl.DataFrame(columns)

@@ -11,7 +11,7 @@ from attrs import frozen
 
 from ehrflow_core import Context, Location, Records, Tally, end_of_day, hookimpl, option
 from ehrflow_core.assemble import assemble
-from ehrflow_core.tables import Category, Integer, Measurement, Note, Table, Tables, Text, Time, open_tables
+from ehrflow_core.tables import Category, Integer, Measurement, Note, Reading, Table, Tables, Text, Time, open_tables
 from ehrflow_plugins.sources.lost_zeros import with_zeros_checked
 
 _IDS = {"patient_id": Integer("subject_id"), "encounter_id": Integer("hadm_id")}
@@ -110,6 +110,15 @@ def _patients(table: Table, iv: bool, stays: pl.DataFrame) -> pl.DataFrame:
     return patients.with_columns(death=pl.coalesce("deathtime", end_of_day(pl.col("dod"))))
 
 
+class _Untidied(Text):
+    """For a column that is seldom needed."""
+
+    hint = "string"
+
+    def parse(self, cells: pl.Series, reading: Reading) -> pl.Series:
+        return cells if cells.dtype == pl.String else super().parse(cells, reading)
+
+
 def _constant(text: str) -> pl.Expr:
     """A byte for each row, where text takes sixteen."""
     return pl.lit(text, pl.Enum([text]))
@@ -141,11 +150,11 @@ def _procedures(table: Table, iv: bool, stays: pl.DataFrame) -> Iterator[pl.Data
 def _prescriptions(table: Table, iv: bool) -> Iterator[pl.DataFrame]:
     start = Time("starttime" if iv else "startdate")
     for batch in table.batches(
-        {**_IDS, "time": start, "code": Category("drug"), "ndc": Category("ndc", optional=True)}
+        {**_IDS, "time": start, "code": Category("drug"), "ndc": _Untidied("ndc", optional=True)}
     ):
         system, code = _constant("DRUG"), pl.col("code")
         if batch["code"].has_nulls():
-            ndc = pl.col("ndc").cast(pl.String).str.zfill(11).replace("0" * 11, None)
+            ndc = pl.col("ndc").cast(pl.String).str.strip_chars().str.zfill(11).replace("0" * 11, None)
             system, code = (
                 pl.when(code.is_null()).then(pl.lit("NDC")).otherwise(pl.lit("DRUG")),
                 code.cast(pl.String).fill_null(ndc),
