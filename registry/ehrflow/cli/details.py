@@ -10,6 +10,7 @@ from ehrflow.cli.summary import outcome_table, threshold_table
 from ehrflow.cli.terminal import data_tables, estimate, figure, table
 from ehrflow.report.reading import Reading
 from ehrflow.report.tables import ranked
+from ehrflow.report.wording import counted
 from ehrflow.studies.results import Run, StudyResult
 
 _MOST_WITH_THRESHOLDS = 12
@@ -108,7 +109,7 @@ def _means(result: StudyResult) -> Iterator[Table]:
         headings = ["Pipeline", "Mean AUC (95%)", "AP", "Difference from best (95%)", "p"]
         rows = [(*row, *_difference(run, result.best)) for row, run in zip(rows, runs, strict=True)]
     judged = sum(disease.auc is not None for disease in runs[0].results.by_disease)
-    yield table(f"Means over {judged} outcomes, in {cohort['cases']:,} cases", headings, rows)
+    yield table(f"Means over {counted(judged, 'outcome')}, in {cohort['cases']:,} cases", headings, rows)
 
 
 def _difference(run: Run, best: Run) -> tuple[str, str]:

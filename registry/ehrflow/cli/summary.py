@@ -10,6 +10,7 @@ from rich.text import Text
 
 from ehrflow.cli.terminal import estimate, plain_console, table, text
 from ehrflow.report.answer import findings
+from ehrflow.report.pipelines import why_untelling
 from ehrflow.report.reading import Outcome, Reading
 from ehrflow.report.tables import verdict_of
 from ehrflow.report.wording import Finding, counted, fine_percent, percent
@@ -49,7 +50,7 @@ def _tables(reading: Reading) -> Iterator[Table]:
         yield table("", ["Pipeline", f"{'Mean ' * (len(outcomes) > 1)}AUC (95% interval)", "Avg. precision"], rows)
     elif len(outcomes) > 1:
         yield outcome_table(reading, shown, "")
-    every = len(outcomes) == 1 and not rivals
+    every = len(outcomes) == 1 and not (rivals or why_untelling(outcomes[0].figures))
     if acting := [(outcome, each) for outcome in shown for each in outcome.decisions if every or not each.share]:
         yield threshold_table(acting, "")
 
@@ -108,7 +109,7 @@ def sources(reading: Reading) -> Iterator[str]:
         rest = counts[_MOST_NAMED:]
         yield (
             f"Rows: {named}"
-            + f"; {sum(r['rows'] for r in rest):,} for {counted(len(rest), 'other reason')}" * bool(rest)
+            + f"; {sum(r['rows'] for r in rest):,} more for {counted(len(rest), 'other reason')}" * bool(rest)
             + "."
         )
     if unread := [rule for rule in data["rules_applied"] if rule["action"] == "unread"]:

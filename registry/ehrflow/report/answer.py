@@ -6,7 +6,7 @@ import numpy as np
 
 from ehrflow.report.face_value import trust_in_all
 from ehrflow.report.fairness import served_worse
-from ehrflow.report.pipelines import beats_chance, gaps_of, strength
+from ehrflow.report.pipelines import beats_chance, folds_agree, gaps_of, strength, why_untelling
 from ehrflow.report.privacy import safe_decisions
 from ehrflow.report.reading import Outcome, Reading
 from ehrflow.report.wording import Finding, figure, listed, percent, span
@@ -66,7 +66,7 @@ def _highest_tenth(outcome: Outcome) -> Decision | None:
 
 def acting_on(outcome: Outcome) -> Finding | None:
     tenth = _highest_tenth(outcome)
-    if not (tenth and tenth.sensitivity and tenth.ppv and outcome.trust and beats_chance(outcome.figures)):
+    if not (tenth and tenth.sensitivity and tenth.ppv and outcome.trust) or why_untelling(outcome.figures):
         return None
     events, rate = f"all events {outcome.within}".strip(), outcome.trust.everyone.observed
     return Finding(
@@ -78,7 +78,7 @@ def acting_on(outcome: Outcome) -> Finding | None:
 def _acting(reading: Reading) -> Iterator[Finding]:
     if len(reading.distinct) == 1:
         yield from filter(None, [acting_on(reading.distinct[0])])
-    elif beats_chance(reading.leader.means):
+    elif beats_chance(reading.leader.means) and folds_agree(reading.leader.run.results.macro):
         tenths = [each for outcome in reading.distinct for each in outcome.decisions if each.share == 0.1]
         cases = sum(outcome.trust.everyone.cases for outcome in reading.distinct if outcome.decisions and outcome.trust)
         found, positives = sum(each.true_alarms for each in tenths), sum(o.figures.positives for o in reading.distinct)

@@ -9,9 +9,8 @@ from ehrflow.report.answer import acting_on
 from ehrflow.report.charts import Chart, Easel
 from ehrflow.report.cohort import Group
 from ehrflow.report.face_value import trust_in
-from ehrflow.report.figures import EVENTS_FOR_A_CURVE
-from ehrflow.report.pipelines import Entry, beats_chance, strength
-from ehrflow.report.privacy import HIDDEN, LEAST, negatives_of, safe_decisions
+from ehrflow.report.pipelines import EVENTS_FOR_A_CURVE, Entry, beats_chance, strength, why_untelling
+from ehrflow.report.privacy import HIDDEN, LEAST, safe_decisions
 from ehrflow.report.reading import Outcome, Reading
 from ehrflow.report.sheets import Cell, Column, Row, Table, blank, estimate, headed, places
 from ehrflow.report.tables import Counts
@@ -46,27 +45,22 @@ def depths(reading: Reading, groups: Sequence[Group], easel: Easel) -> list[Dept
 def _depth(reading: Reading, outcome: Outcome, groups: Sequence[Group], easel: Easel | None) -> Depth:
     found, counts = outcome.figures, Counts.of(reading, outcome)
     verdicts = [finding for finding in (_accuracy(outcome), acting_on(outcome), trust_in(outcome)) if finding]
-    if min(found.positives, negatives_of(found)) < EVENTS_FOR_A_CURVE:
-        absent = f"Curves, thresholds and drivers take {EVENTS_FOR_A_CURVE} cases with the outcome and as many without."
-    elif not beats_chance(found):
-        absent = "Curves, thresholds and drivers are left out, since chance could have given them."
-    elif not figures.folds_agree(found):
-        absent = "Curves and thresholds are left out: the folds' models differ too much for their risks to be pooled."
-    else:
-        cases = reading.held_out(reading.leader, outcome)
-        by_risk = curves.calibration_groups(cases)
-        return Depth(
-            outcome=outcome,
-            counts=counts,
-            findings=verdicts,
-            absent="" if easel else f"Only the {MOST_CHARTED} commonest have charts. Name it in --targets for its own.",
-            decisions=_decisions(outcome),
-            charts=list(_charts(reading, outcome, cases, by_risk, easel)) if easel else (),
-            calibration=_calibration(outcome, by_risk),
-            subgroups=_subgroups(reading, outcome, cases, groups) if len(reading.outcomes) > 1 else None,
-            drivers=_drivers(reading, outcome),
-        )
-    return Depth(outcome=outcome, counts=counts, findings=verdicts, absent=absent)
+    if reason := why_untelling(found):
+        absent = f"Curves, thresholds and drivers are left out: {reason}."
+        return Depth(outcome=outcome, counts=counts, findings=verdicts, absent=absent)
+    cases = reading.held_out(reading.leader, outcome)
+    by_risk = curves.calibration_groups(cases)
+    return Depth(
+        outcome=outcome,
+        counts=counts,
+        findings=verdicts,
+        absent="" if easel else f"Only the {MOST_CHARTED} commonest have charts. Name it in --targets for its own.",
+        decisions=_decisions(outcome),
+        charts=list(_charts(reading, outcome, cases, by_risk, easel)) if easel else (),
+        calibration=_calibration(outcome, by_risk),
+        subgroups=_subgroups(reading, outcome, cases, groups) if len(reading.outcomes) > 1 else None,
+        drivers=_drivers(reading, outcome),
+    )
 
 
 def _accuracy(outcome: Outcome) -> Finding:

@@ -8,21 +8,13 @@ from ehrflow.report import curves
 from ehrflow.report.charts import FLOOR_PEN, GUIDE_PEN, Axis, Chart, Easel, Heading, Line, Pen
 from ehrflow.report.curves import Exact, Points
 from ehrflow.report.pipelines import Entry
-from ehrflow.report.privacy import LEAST, safe_steps
+from ehrflow.report.privacy import safe_steps
 from ehrflow.report.wording import figure, percent
-from ehrflow_core import Bools, Floats, Metrics, RiskGroup
+from ehrflow_core import Bools, Floats, RiskGroup
 from ehrflow_core.metrics import HeldOut
 
-# With fewer events, a curve in steps of five has no shape.
-EVENTS_FOR_A_CURVE = 6 * LEAST
-_MOST_DISAGREEMENT = 0.03
 _RISK_GROUPS = (0.05, 0.2, 0.5)  # the shares of cases above each boundary
 _UNIT = (0.0, 1.0)
-
-
-def folds_agree(figures: Metrics) -> bool:
-    """The ROC curve ranks cases within their fold, and the other curves across folds. Tiny folds set them at odds."""
-    return figures.auc is not None and abs(figures.auc - (figures.pooled_auc or figures.auc)) <= _MOST_DISAGREEMENT
 
 
 def thresholds_to(highest: float) -> Floats:

@@ -9,7 +9,7 @@ from ehrflow.report import curves, figures
 from ehrflow.report.charts import Axis, Chart, Easel, Estimate, Heading
 from ehrflow.report.cohort import Group
 from ehrflow.report.curves import Exact
-from ehrflow.report.pipelines import Entry, beats_chance
+from ehrflow.report.pipelines import Entry, beats_chance, folds_agree
 from ehrflow.report.reading import Reading
 from ehrflow.report.tables import judged_subgroups
 from ehrflow.report.wording import capital, counted
@@ -23,7 +23,7 @@ def mean_curves(reading: Reading, easel: Easel) -> list[Chart]:
     telling = sum(outcome.figures.positives for outcome in outcomes if not outcome.thin) >= _EVENTS_FOR_MEAN_CURVES
     steady = sum(outcome.figures.positives >= 10 for outcome in outcomes) >= len(outcomes) / 2
     judged = reading.leader.run.results.macro
-    if not (len(outcomes) > 1 and telling and steady and beats_chance(judged) and figures.folds_agree(judged)):
+    if not (len(outcomes) > 1 and telling and steady and beats_chance(judged) and folds_agree(judged)):
         return []
     rates = [outcome.trust.everyone.observed for outcome in outcomes if outcome.trust]
     thresholds = figures.thresholds_to(6 * (rate := float(np.mean(rates))))

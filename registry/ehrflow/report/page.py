@@ -17,6 +17,7 @@ from ehrflow.report import charts, cohort, event_map, figures, methods, overview
 from ehrflow.report.answer import findings
 from ehrflow.report.charts import Chart, Heading
 from ehrflow.report.depth import depths
+from ehrflow.report.pipelines import EVENTS_FOR_A_CURVE
 from ehrflow.report.reading import Reading
 from ehrflow.report.sheets import Table
 from ehrflow.studies.results import StudyResult
@@ -154,7 +155,7 @@ def _templates() -> jinja2.Environment:
         COLOURS=charts.COLOURS,
         MAP_SIZE=(event_map.WIDTH, event_map.HEIGHT),
         METRICS=tables.METRICS,
-        EVENTS_FOR_A_CURVE=figures.EVENTS_FOR_A_CURVE,
+        EVENTS_FOR_A_CURVE=EVENTS_FOR_A_CURVE,
         SUBGROUP_PATIENTS=SUBGROUP_PATIENTS,
         SUBGROUP_POSITIVES=SUBGROUP_POSITIVES,
     )

@@ -13,6 +13,8 @@ from ehrflow_core import DiseaseResult, Interval, Metrics
 
 # In a mean over fewer diseases than this, one disease's figure can be worked out from the others'.
 _DISEASES_THAT_COVER = 20
+EVENTS_FOR_A_CURVE = 6 * LEAST  # With fewer, a curve in steps of five has no shape.
+_MOST_DISAGREEMENT = 0.03
 _STRENGTHS = {0.6: "weak", 0.7: "modest", 0.8: "fair", 0.9: "good"}
 
 
@@ -80,6 +82,20 @@ def gaps_of(entries: Sequence[Entry]) -> list[Gap]:
     return gaps
 
 
+def folds_agree(figures: Metrics) -> bool:
+    """The ROC curve ranks cases within their fold, and the other curves across folds. Tiny folds set them at odds."""
+    return figures.auc is not None and abs(figures.auc - (figures.pooled_auc or figures.auc)) <= _MOST_DISAGREEMENT
+
+
+def why_untelling(outcome: DiseaseResult) -> str:
+    """Why its curves, thresholds and drivers would show noise; empty if they would not."""
+    if min(outcome.positives, negatives_of(outcome)) < EVENTS_FOR_A_CURVE:
+        return f"they take {EVENTS_FOR_A_CURVE} cases with the outcome and as many without"
+    if not beats_chance(outcome):
+        return "chance could have given them"
+    return "" if folds_agree(outcome) else "the folds' models differ too much for their risks to be pooled"
+
+
 def beats_chance(figures: Metrics) -> bool:
     return strength(figures) not in ("undefined", "reversed", "chance")
 
@@ -89,6 +105,7 @@ def strength(means: Metrics) -> str:
     if means.auc is None:
         return "undefined"
     low, high = means.auc_interval or (means.auc, means.auc)
-    if low <= 0.5:
+    # An interval leaves out the luck of refitting, and of looking at many outcomes, so it must clear chance with room.
+    if low - (means.auc - low) / 4 <= 0.5:
         return "reversed" if high < 0.5 else "chance"
     return next((word for limit, word in _STRENGTHS.items() if means.auc < limit), "very good")

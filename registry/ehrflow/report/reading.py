@@ -53,8 +53,9 @@ class Outcome:
 
     @property
     def title(self) -> str:
-        """A name of the user's own that may be an abbreviation stays as it was typed."""
-        return f"{capital(self.name) if len(self.name) > 4 else self.name} {self.within}".strip()
+        """A name that may be an abbreviation, or a column's, stays as it was typed."""
+        name = capital(self.name) if len(self.name) > 4 and "_" not in self.name else self.name
+        return f"{name} {self.within}".strip()
 
     @property
     def thin(self) -> bool:

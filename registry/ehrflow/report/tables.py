@@ -43,7 +43,9 @@ class Counts:
         if positives and (outcome.thin or is_small(reading.cases - positives)):
             return cls(cases, Cell("nearly all", key=cases.key), Cell(), censored)
         risk = Cell(percent(everyone.observed), key=round(everyone.observed, 4)) if everyone else Cell()
-        return cls(cases, Cell(f"{positives:,}", key=positives), risk, censored)
+        # The events between two horizons are a count too.
+        longer = Nested.of(o.figures.positives for o in reversed(reading.outcomes) if o.code == outcome.code)
+        return cls(cases, Cell(longer.show(positives), key=longer.stand_in(positives)), risk, censored)
 
 
 def verdict_of(outcome: Outcome) -> Cell:
@@ -78,7 +80,7 @@ def by_outcome(reading: Reading, terms: dict[str, str]) -> Table:
                 if metric == "calibration_slope" and not beats_chance(found):
                     cell = blank()
                 # The shade is of what is surely there: the low end of the interval.
-                tint = round(max(interval[0] - 0.5, 0), 2) if metric == "auc" and interval else 0
+                tint = round(interval[0] - 0.5, 2) if metric == "auc" and interval and beats_chance(found) else 0
                 yield blank(HIDDEN) if outcome.thin else evolve(cell, tint=tint)
 
     def row(outcome: Outcome) -> Row:

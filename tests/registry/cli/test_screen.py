@@ -27,10 +27,15 @@ def test_the_answer_fits_one_screen_and_verbose_has_the_rest(positives, signals,
     assert brief.startswith("What is the risk?\n\nmodel0/lr ")
     assert brief.count("\n") <= 25
     assert "dx:I50 in 321 patients (Heart failure and 1 other code)" in brief
-    assert "600 left out in labs (reason 6); 500 left out in labs (reason 5); 1,000 for 4 other reasons" in brief
+    assert "600 left out in labs (reason 6); 500 left out in labs (reason 5); 1,000 more for 4 other" in brief
     show_study(result, None, verbose=True)
     full = capsys.readouterr().out
     assert all(part in full for part in ("reason 1", "Left ventricular", f"Disease {len(positives) - 1}", "Brier"))
+
+
+def test_thresholds_that_chance_could_give_stay_off_the_screen():
+    assert "Highest 10%" in repr(finished([120]))
+    assert "10%" not in repr(finished([120], (0.0,))) + repr(finished([12], (3.0,)))
 
 
 def test_a_threshold_reaches_the_screen_the_results_and_the_report(folder, tmp_path):

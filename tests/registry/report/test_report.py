@@ -138,6 +138,24 @@ def test_split_point_shows_precision_by_patient(clinic):
     check_private(page)
 
 
+def test_one_outcome_at_two_horizons_has_its_incidence_by_risk_group(clinic):
+    question = {"outcome": "thyroid=dx:244", "at": "discharge", "horizon": "1y,368d", "options": {"horizon.folds": 2}}
+    result = api.run(rep="counts", pred="lr", **question, **clinic)
+    report, (sooner, later) = report_of(result), result.best.results.by_disease
+    assert result.study.sentence in words(report.page, "answer")
+    assert "dx:244" in words(report.page, "cohort")
+    groups = re.findall(
+        r"(\d+)%: [\d.]+% predicted, ([\d.]+)% observed", report.files["figures/thyroid-1-year-incidence.svg"]
+    )
+    assert sum(int(share) * float(risk) for share, risk in groups) / 1e4 == pytest.approx(sooner.observed, abs=0.015)
+    assert float(groups[0][1]) > 2 * float(groups[-1][1])
+    events = pl.read_csv(report.files["tables/by-disease.csv"].encode(), infer_schema=False)["Events"].to_list()
+    assert 0 < later.positives - sooner.positives < 5
+    assert events == [f"about {later.positives}", str(later.positives)]
+    assert "precision@" not in report.page.lower()
+    check_private(report.page)
+
+
 def test_validate_says_what_the_model_knew_and_where_it_was_fitted(clinic):
     model = api.fit(rep="counts", pred="lr", **clinic)
     answer = words(page := api.validate(model, **clinic).report(), "answer")
