@@ -52,10 +52,15 @@ def reading(path: Path) -> Iterator[None]:
         raise DataError(f"{path} is not a valid MEDS file ({cause}). Copy or convert it again.") from error
 
 
-def scan(path: Path, required: Types, optional: Types) -> pl.LazyFrame:
-    """The named columns that the file has, as the given types; a type of None leaves a column as it is."""
-    rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-    schema = rows.collect_schema()
+def scan(path: Path, required: Types, optional: Types, *, rows: pl.Series | None = None) -> pl.LazyFrame:
+    """The named columns that the file has, as the given types; a type of None leaves a column as it is.
+
+    With `rows`, only the rows of these numbers are decoded.
+    """
+    table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+    schema = table.collect_schema()
+    if rows is not None:
+        table = table.with_row_index("\0row").filter(pl.col("\0row").is_in(rows.implode()))
     present = {name.lower(): name for name in schema}
     columns = []
     for name, dtype in {**required, **optional}.items():
@@ -64,7 +69,7 @@ def scan(path: Path, required: Types, optional: Types) -> pl.LazyFrame:
             raise DataError(f"{path} has no column {name}, which MEDS requires. It has: {', '.join(schema)}.")
         if found is not None:
             columns.append(_typed(pl.col(found), schema[found], dtype).alias(name))
-    return rows.select(columns)
+    return table.select(columns)
 
 
 def other_columns(path: Path, known: Collection[str]) -> dict[str, bool]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from ehrflow_core import TIME, Context, end_of_day
+from ehrflow_core import TIME, Context
 from ehrflow_core.tables import Tallies
 from ehrflow_plugins.sources.calendars import resulted
 from ehrflow_plugins.sources.meds import folder
@@ -57,10 +57,9 @@ class Shards:
             with folder.reading(path):
                 others = folder.other_columns(path, [*_REQUIRED, *_OPTIONAL, *_OF_SPELLINGS, *_OF_FACTS])
                 extras |= dict.fromkeys(others)
-                rest = folder.scan(path, {}, _OF_FACTS | {name: pl.String for name, flat in others.items() if flat})
-                if rest.collect_schema():
-                    wanted = pl.col("\0row").is_in(chosen.implode())
-                    rows = rows.hstack(rest.with_row_index("\0row").filter(wanted).drop("\0row").collect())
+                rest = _OF_FACTS | {name: pl.String for name, flat in others.items() if flat}
+                if folder.scan(path, {}, rest).collect_schema():
+                    rows = rows.hstack(folder.scan(path, {}, rest, rows=chosen).collect())
             found.append(rows)
         rows = pl.concat(found, how="diagonal_relaxed")
         meant = meanings.select(pl.col("text", "role", "type").name.prefix("code_"))[rows["code"]]
@@ -97,8 +96,10 @@ class Shards:
             if delayed.any() or dated.any():
                 late, bare = (pl.lit(flags).gather(code) for flags in (delayed, dated))
                 result = time + lab_delay if exact else resulted(time, lab_delay)
-                held = pl.when(late).then(result).when(bare, time.dt.time() == pl.time(0)).then(end_of_day(time))
-                batch = batch.with_columns(known_at=pl.max_horizontal(held, batch.get_column("known_at", default=None)))
+                held = pl.when(late).then(result).when(bare).then(resulted(time, timedelta(0)))
+                batch = batch.with_columns(
+                    known_at=pl.max_horizontal(held, "known_at") if "known_at" in batch else held
+                )
                 tallies.count(batch, late, "labs", "adjusted", delay)
             yield batch
 
