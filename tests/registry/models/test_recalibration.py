@@ -94,9 +94,8 @@ def test_validate_names_the_command_and_knows_the_data_that_it_used(model, sicke
     before = model.validate(few, explain=False, options=options, **QUIET)
     assert "`ehrflow recalibrate`" in " ".join(repr(before).split())
     assert "<code>ehrflow recalibrate</code>" in before.report()
-    again = repr(
-        ehrflow.recalibrate(model, few, options=options, **QUIET).validate(few, explain=False, options=options, **QUIET)
-    )
+    fitted = ehrflow.recalibrate(model, few, options=options, **QUIET)
+    again = repr(fitted.validate(few, horizon="5y", explain=False, options=options, **QUIET))
     assert "recalibrated on this very data" in again
     assert "recalibrate`" not in again
 
