@@ -6,7 +6,8 @@ python -m tools.code_tables.build FOLDER
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 
 import polars as pl
@@ -19,14 +20,14 @@ from tools.code_tables.published import Link, Published
 DATA = Path(__file__).parents[2] / "core" / "ehrflow_core" / "codes" / "data"
 # Categories that AHRQ's last CCS table (2019) predates, with the group of their nearest older relatives.
 _NEWER_CCS = {"U071": "7", "U09": "7", "U070": "132", "I1A": "98", "I5A": "104", "J4A": "133", "QA0": "654"}
-_NEWER_CCS |= {"W44": "2618", "Z58": "255", "Z854A": "28"}
-_NEWER_CCSR = {"QA0": "MBD014"}
+_NEWER_CCS |= {"W44": "2618", "Z58": "255", "Z854A": "28", "F067": "653", "E11A": "49"}
+_NEWER_CCSR = {"QA0": "MBD014", "E11A": "END002"}
 _CATCH_ALL = r"(?i)^(other|residual|miscellaneous|E codes)|cancer(s?;| of) other|subsequent enc|sequela|in remission"
 _NOT_DISEASES = (
     r"^(10|45|102|163|176|189|196|218|24[569]|25[0-24-7]|663|(FAC|SYM|EXT).*|CIR012|PNL001|PRG0(0[12]|16|29|30))$"
 )
-# CMS maps persistent atrial fibrillation to flutter, and plain vomiting to an epidemic.
-_CORRECTIONS = {"I481": "42731", "R1111": "78703"}
+# CMS maps persistent atrial fibrillation to flutter, and plain vomiting to an epidemic. It predates the rest.
+_CORRECTIONS = {"I481": "42731", "R1111": "78703", "F32A": "311", "K7682": "5722"}
 _CLOSEST_SHARE = 0.8  # of an ICD-9 code's use, given to its closest ICD-10 code
 _UNSEEN_USE = 0.01
 _TWIN_SHARE = 0.25
@@ -64,14 +65,20 @@ class Version:
                 votes[value[code]] += self.weight(code)
         return max(sorted(votes), key=votes.__getitem__, default=None)
 
-    def fill(self, value: dict[str, str], alike: Callable[[str, str], bool] = lambda code, other: True) -> None:
-        """Give each code that has no value that of its nearest relatives, by their use."""
+    def fill(self, value: dict[str, str], kind: Mapping[str, str]) -> None:
+        """Give each code that has no value that of its nearest relatives: of its `kind`, with titles most alike."""
         given = dict(value)
         for code in sorted(self.complete - set(given)):
+            words = _words(self.titles.get(code, ""))
             for prefix in self.prefixes(code):
                 relatives = [other for other in self.under[prefix] if other in given]
-                likest = [other for other in relatives if alike(code, other)]
-                if found := given.get(prefix) or self.most_used(likest or relatives, given):
+                likeness = {
+                    other: (kind.get(other) == kind.get(code), *_likeness(words, self.titles.get(other, "")))
+                    for other in relatives
+                }
+                best = max(likeness.values(), default=None)
+                votes = Counter(given[other] for other in relatives if likeness[other] == best)
+                if found := given.get(prefix) or max(votes, key=votes.__getitem__, default=None):
                     value[code] = found
                     break
 
@@ -116,7 +123,7 @@ def translate(source: Version, target: Version, links: dict[str, list[Link]], ba
             )
 
         closest = min((link for link in alternatives if link.target in target.under), key=rank)
-        source.translation[code] = _CORRECTIONS.get(code, closest.target)
+        source.translation[code] = closest.target
         parts = defaultdict(list)
         for link in alternatives:
             if closest.part and link.scenario == closest.scenario and link.part != closest.part:
@@ -126,10 +133,17 @@ def translate(source: Version, target: Version, links: dict[str, list[Link]], ba
         source.also[code] = [max(codes, key=target.weight) for codes in sure]
 
 
+def _likeness(words: set[str], title: str) -> tuple[int, bool]:
+    """One shared word is chance. Failing more, a new code was most likely carved out of "other"."""
+    shared = len(words & _words(title) - {"with", "without", "other"})
+    return shared if shared > 1 else 0, "other" in _words(title)
+
+
 def _is_other(title: str) -> bool:
     return title.startswith("Other") and not title.startswith("Other and unspecified")
 
 
+@cache
 def _words(title: str) -> set[str]:
     return set(re.findall(r"[a-z]{3,}", title.lower())) - {"unspecified", "uncomplicated", "and", "the"}
 
@@ -248,14 +262,15 @@ def build(folder: Path) -> dict[str, pl.DataFrame]:
     default_ccsr(ten, published.ccsr_categories(), published.ccsr_defaults())
     for prefix, group in _NEWER_CCSR.items():
         ten.ccsr.update(dict.fromkeys(ten.under[prefix], group))
-    ten.fill(ten.ccsr)
+    ten.fill(ten.ccsr, {})
     for prefix, group in _NEWER_CCS.items():
         ten.ccs.update(dict.fromkeys(ten.under[prefix], group))
-    ten.fill(ten.ccs, lambda code, other: ten.ccsr.get(code) == ten.ccsr.get(other))
-    ten.fill(ten.translation, lambda code, other: ten.ccs.get(code) == ten.ccs.get(other))
-    nine.fill(nine.translation, lambda code, other: nine.ccs.get(code) == nine.ccs.get(other))
+    ten.fill(ten.ccs, ten.ccsr)
+    ten.translation.update(_CORRECTIONS)
+    ten.fill(ten.translation, ten.ccs)
+    nine.fill(nine.translation, nine.ccs)
     nine.ccsr = {code: ten.ccsr[closest] for code, closest in nine.translation.items() if closest in ten.ccsr}
-    nine.fill(nine.ccsr)
+    nine.fill(nine.ccsr, nine.ccs)
 
     tables = {system: table_of(version, versions[OTHER_VERSION[system]]) for system, version in versions.items()}
     tables[ICD10] = with_who_codes(tables[ICD10], published.who_codes())

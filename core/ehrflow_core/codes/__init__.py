@@ -16,6 +16,7 @@ from ehrflow_core.codes.icd import (
     recognise_icd,
     translate_icd,
 )
+from ehrflow_core.codes.meanings import is_foreign_diagnosis
 from ehrflow_core.codes.names import search_terms
 from ehrflow_core.codes.selection import Selection, select_diagnoses, select_groups
 from ehrflow_core.codes.spans import with_lists
@@ -36,6 +37,7 @@ __all__ = [
     "group_codes",
     "has_open_short_codes",
     "icd_titles",
+    "is_foreign_diagnosis",
     "link_concepts",
     "name_codes",
     "normalise_drugs",

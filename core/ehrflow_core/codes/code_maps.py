@@ -23,7 +23,9 @@ _MAP_COLUMNS = {
 }
 
 
-def apply_code_map(codes: pl.DataFrame, path: Path | str, edition: int = icd.EDITION) -> pl.DataFrame:
+def apply_code_map(
+    codes: pl.DataFrame, path: Path | str, edition: int = icd.EDITION, *, must_apply: bool = True
+) -> pl.DataFrame:
     """The same rows, with the local codes that the user's table lists replaced by their standard codes.
 
     The table has local_code (or code) and standard_code. The optional kind and system narrow what a row applies to;
@@ -35,6 +37,8 @@ def apply_code_map(codes: pl.DataFrame, path: Path | str, edition: int = icd.EDI
     _refuse_numbers(table, codes, path)
     # A code with no standard one yet stays as it is.
     matches = _matches(rows, table, children=edition > 1).drop_nulls("standard")
+    if matches.is_empty() and not must_apply:
+        return codes
     if matches.is_empty():
         raise DataError(f"No local code in {path} occurs in the data. Spell them as `ehrflow export` shows them.")
     systems = _systems(matches, codes)
@@ -58,6 +62,9 @@ def apply_code_map(codes: pl.DataFrame, path: Path | str, edition: int = icd.EDI
     named = pl.concat([targets.select(*_IDENTITY, "name").sort("name"), codes.select(*_IDENTITY, "name")])
     named = named.filter(pl.col("name") != pl.col("code")).unique(_IDENTITY, keep="first")
     mapped = rows.update(targets.select("row", *_IDENTITY), on="row").drop("name")
+    # The user's word replaces the vocabulary's.
+    unmapped = ~pl.col("row").is_in(targets["row"].implode())
+    mapped = mapped.with_columns(pl.when(unmapped).then(pl.col("^(stands_for|disorder)$")))
     mapped = mapped.join(named, on=_IDENTITY, how="left").sort("row")
     return mapped.with_columns(pl.col("name").fill_null(pl.col("code"))).select(codes.columns)
 

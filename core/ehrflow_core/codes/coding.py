@@ -1,22 +1,24 @@
 """The choices about codes that a study makes from its data, and that a saved model keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import polars as pl
 from attrs import Factory, evolve, frozen
 
-from ehrflow_core import ICD9, ICD10, Grouping, ModelError, Records, code_key, split_keys
+from ehrflow_core import ICD9, ICD10, TIME, Grouping, ModelError, Records, Study, code_key, split_keys
 from ehrflow_core.assemble import LOCAL, standard_codes
 from ehrflow_core.codes import icd
+from ehrflow_core.codes.drugs import normalise_drugs
 from ehrflow_core.codes.grouping import BY_AHRQ
-from ehrflow_core.codes.icd import EDITION, IS_ICD_DIAGNOSIS, OTHER_VERSION
-from ehrflow_core.codes.meanings import NAMED, icd_versions, optional
+from ehrflow_core.codes.icd import EDITION, IS_ICD_DIAGNOSIS
+from ehrflow_core.codes.meanings import NAMED, edition_of, icd_versions, optional, versions_in_use
 from ehrflow_core.codes.spreadsheets import lack_trailing_zeros, with_trailing_zeros
 from ehrflow_core.codes.tidying import ZEROS_RESTORED
 
 _FEWEST_PATIENTS = 5  # Fewer would be chance, and a saved model could point to one of them.
 _CODE = pl.col("code")
+_CODES = pl.List(pl.String)
 
 
 @frozen(kw_only=True)
@@ -34,59 +36,57 @@ class Coding:
             raise ModelError(f"The model needs edition {self.edition} of the tables of codes. Upgrade ehrflow.")
 
     @classmethod
-    def of(cls, records: Records, shared_keys: Sequence[str]) -> Self:
-        """What these records were read by. It keeps nothing of a code that is not among `shared_keys`."""
-        codes = records.codes.filter(code_key().is_in(pl.Series(shared_keys, dtype=pl.String).implode()))
-        links = codes.filter(kind="diagnosis").select(
-            NAMED, optional(codes, "stands_for"), optional(codes, "same_as", pl.List(pl.String))
+    def of(cls, codes: pl.DataFrame, shared_keys: Sequence[str], tallied: Iterable[str] = ()) -> Self:
+        """What a study's codes were read by, given the reasons in its tally. It names only concepts that are shared."""
+        rows = codes.filter(kind="diagnosis").select(
+            optional(codes, "stands_for"),
+            optional(codes, "same_as", _CODES),
+            named=NAMED,
+            shared=code_key().is_in(pl.Series(shared_keys, dtype=pl.String).implode()),
+            is_icd=IS_ICD_DIAGNOSIS,
         )
-        shared = set(links.to_series())
-        same_as = {code: sorted(shared.intersection(others or ())) for code, _, others in links.rows()}
+        shared = rows.filter("shared")
+        names = set(shared["named"])
+        same_as = {
+            code: sorted(names.intersection(same or ())) for code, same in shared.select("named", "same_as").rows()
+        }
         # A short code's choice rests on several patients' full codes, however few have the short one.
-        short = records.codes.filter(IS_ICD_DIAGNOSIS).select(NAMED, optional(codes, "stands_for"))
+        chosen = rows.filter(pl.col("shared") | pl.col("is_icd")).select("named", "stands_for").drop_nulls()
         return cls(
-            versions=tuple(sorted(icd_versions(records.codes))),
-            zeros_lost=any(tally.reason == ZEROS_RESTORED for tally in records.tally),
-            stands_for={code: full for code, full, *_ in (*links.rows(), *short.rows()) if full},
+            versions=tuple(sorted(versions_in_use(codes))),
+            zeros_lost=ZEROS_RESTORED in tallied,
+            stands_for=dict(chosen.rows()),
             same_as={code: others for code, others in same_as.items() if others},
         )
 
-    def apply(self, records: Records, *, as_a_whole: bool = False) -> Records:
-        """The records, read by these choices. `as_a_whole` is for a study, which also heeds its own ICD versions."""
-        codes = records.codes.with_columns(edition=pl.lit(self.edition, pl.Int16))
+    def apply(self, codes: pl.DataFrame, *, as_a_whole: bool = False) -> pl.DataFrame:
+        """The codes, read by these choices. `as_a_whole` is for a study, which also heeds its own ICD versions."""
+        codes = codes.drop("versions", strict=False).with_columns(edition=pl.lit(self.edition, pl.Int16))
         if self.edition == 1:
-            return evolve(records, codes=codes.select("kind", "system", "code", "name", "edition"))
-        versions = {*self.versions, *(icd_versions(codes) if as_a_whole else ())}
+            return codes.select("kind", "system", "code", "name", "edition")
+        versions = {*self.versions, *(versions_in_use(codes) if as_a_whole else ())}
         named = pl.when(pl.col("kind") == "diagnosis").then(NAMED)
         full = named.replace_strict(self.stands_for, default=None, return_dtype=pl.String)
-        full = full.fill_null(pl.when(~IS_ICD_DIAGNOSIS).then(optional(codes, "stands_for")))
-        system = full.str.extract("^([^:]*)").fill_null(pl.col("system"))
-        stored = pl.DataFrame(
-            list(self.same_as.items()), {"named": pl.String, "same": pl.List(pl.String)}, orient="row"
-        )
+        stored = pl.DataFrame(list(self.same_as.items()), {"named": pl.String, "same": _CODES}, orient="row")
         same = codes.select(named=named).join(stored, on="named", how="left", maintain_order="left")["same"]
-        own = optional(codes, "same_as", pl.List(pl.String))
-        return evolve(
-            records,
-            codes=codes.with_columns(
-                stands_for=full,
-                same_as=pl.concat_list(own.fill_null([]), same.fill_null([])),
-                recodable=system.is_in([OTHER_VERSION[version] for version in versions]),
-            ),
+        return codes.with_columns(
+            stands_for=full.fill_null(pl.when(~IS_ICD_DIAGNOSIS).then(optional(codes, "stands_for"))),
+            same_as=pl.concat_list(optional(codes, "same_as", _CODES).fill_null([]), same.fill_null([])),
+            versions=pl.lit(" ".join(sorted(versions))),
         )
 
     def respell(self, records: Records, known_keys: Sequence[str]) -> Records:
-        """The records, with each code that the first edition read under another system's name put back there."""
+        """The records, with each code that the first edition spelt otherwise put back as the model knows it."""
         if self.edition > 1:
             return records
         known = split_keys(pl.Series(known_keys, dtype=pl.String))
         read = standard_codes(known)
-        moved = read.with_columns(old_system=known["system"], old_code=known["code"]).filter(
-            pl.col("system") != pl.col("old_system")
-        )
+        if edition_of(records.codes) > 1:  # They were loaded before it was known which model they are for.
+            read = normalise_drugs(read.with_columns(name="code")).drop("name")
+        moved = read.with_columns(old_system=known["system"], old_code=known["code"])
         # A system called "NA" is none today, so its diagnoses get the ICD version that they look like.
-        inferred = moved.filter(system=LOCAL, kind="diagnosis")
-        moved = pl.concat([moved, *(standard_codes(inferred.with_columns(system=pl.lit(v))) for v in (ICD9, ICD10))])
+        unstated = moved.filter(pl.col("old_system") != LOCAL, system=LOCAL, kind="diagnosis")
+        moved = pl.concat([moved, *(standard_codes(unstated.with_columns(system=pl.lit(v))) for v in (ICD9, ICD10))])
         moved = moved.join(known, on=known.columns, how="anti").sort(pl.all()).unique(known.columns, keep="first")
         if moved.is_empty():
             return records
@@ -100,14 +100,16 @@ def has_open_short_codes(codes: pl.DataFrame, grouping: Grouping) -> bool:
     return _completions(codes, grouping).filter(pl.col("group") != pl.col("usual_group")).height > 0
 
 
-def with_short_codes_settled(records: Records, grouping: Grouping, known_until: pl.Series) -> Records:
+def with_short_codes_settled(records: Records, study: Study) -> Records:
     """The records, with each code that is cut short standing for the group that most patients' full codes are in.
 
-    `known_until` is, for each patient, the last moment that may be learned from, or null for any.
+    It counts only what was known at a patient's first cutoff in the study, so no outcome has a say.
     """
-    completions = _completions(records.codes, grouping)
+    completions = _completions(records.codes, study.grouping)
+    firsts = study.cases.remove("extra").group_by("patient").agg(pl.col("cutoff").min())
     events = records.events.lazy().filter(_CODE.is_in(completions["row"].implode()))
-    limit = pl.lit(known_until).gather(pl.col("patient"))
+    events = events.join(firsts.lazy(), on="patient", how="left")
+    limit = pl.min_horizontal("cutoff", pl.lit(study.learn_until, TIME))
     seen = events.filter(limit.is_null() | (pl.col("known_at") <= limit)).select("patient", row="code").unique()
     patients = pl.col("patient").n_unique()
     votes = seen.collect().join(completions, on="row").with_columns(in_group=patients.over("short", "group"))

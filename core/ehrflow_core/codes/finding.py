@@ -8,7 +8,7 @@ from ehrflow_core.codes.grouping import BY_AHRQ, group_codes, translate_codes
 from ehrflow_core.codes.meanings import edition_of, icd_versions
 from ehrflow_core.codes.names import diseases_called
 from ehrflow_core.codes.selection import find_group, listing, select_diagnoses
-from ehrflow_core.codes.spans import Span, read_span
+from ehrflow_core.codes.spans import Span, by_name, read_span
 
 _ANY_CODES = "For a disease of your own making, give --outcome NAME=dx:CODE,CODE."
 
@@ -60,7 +60,7 @@ def _group_or_code(number: str, diseases: pl.DataFrame, codes: pl.DataFrame, fla
     under = select_diagnoses(codes, [f"{ICD9}:{number}"])
     occurs = under.matches.any()
     if number not in known and not occurs and len(icd_versions(codes)):
-        occurs = select_diagnoses(codes.with_columns(recodable=True), [f"{ICD9}:{number}"]).recoded.any()
+        occurs = select_diagnoses(codes.with_columns(versions=pl.lit(ICD9)), [f"{ICD9}:{number}"]).recoded.any()
     as_code = [disease for disease in _holding(number, codes, "ccs", known) if disease != number] if occurs else []
     if number in known and as_code:
         names = dict(diseases.select("disease", "name").rows())
@@ -77,7 +77,7 @@ def _holding(text: str, codes: pl.DataFrame, grouping: Grouping, known: set[str]
     groups = group_codes(codes, grouping)["disease"]
     if span is None:
         return sorted(known & set(groups.filter(codes["code"].str.to_uppercase() == text.upper())))
-    below = set(groups.filter(codes.select((pl.col("kind") == "diagnosis") & span.covers()).to_series()))
+    below = set(span.among(by_name(codes.with_columns(groups)))["disease"])
     if span.first != span.last:
         return sorted(known & below)
     own = _as_code(span, codes)

@@ -6,7 +6,7 @@ The table may have these columns, which `Coding` and `link_concepts` add:
     stands_for   the full ICD code, as "ICD9CM:5990", by which a short code or a SNOMED concept is grouped
     same_as      the codes, written likewise, that share a standard concept with it
     disorder     false where the vocabulary says that a concept is only a finding
-    recodable    whether the other ICD version is in use; without this column, whether the table has both
+    versions     the ICD versions to reckon with, such as "ICD9CM ICD10CM", if not the table's own
 """
 
 import polars as pl
@@ -45,20 +45,32 @@ def icd_versions(codes: pl.DataFrame) -> frozenset[str]:
     return frozenset(codes.filter(IS_ICD_DIAGNOSIS)["system"].unique())
 
 
+def versions_in_use(codes: pl.DataFrame) -> frozenset[str]:
+    """Those of a saved model's study; or else those in which these diagnoses are recorded or read."""
+    if "versions" in codes.columns and len(stated := codes["versions"].drop_nulls()):
+        return frozenset(stated[0].split())
+    return frozenset(read_as(codes)["system"].unique()) & {ICD9, ICD10}
+
+
 def read_as(codes: pl.DataFrame) -> pl.DataFrame:
     """row, system and code of each diagnosis: the ICD code that it stands for, or else its own."""
     diagnoses = codes.with_row_index("row").filter(pl.col("kind") == "diagnosis")
     return diagnoses.select("row", *system_and_code(optional(codes, "stands_for").fill_null(NAMED)))
 
 
+def is_foreign_diagnosis(codes: pl.DataFrame) -> pl.Series:
+    """Whether each is a diagnosis that is not ICD and stands for no ICD code."""
+    unlinked = optional(codes, "stands_for").is_null()
+    return codes.select((pl.col("kind") == "diagnosis") & ~IS_ICD_DIAGNOSIS & unlinked).to_series()
+
+
 def twins(codes: pl.DataFrame) -> pl.DataFrame:
     """row, system and code of each other code that a patient with that row's diagnosis is known to have."""
     meant, found = read_as(codes), [_TWINS.to_frame()]
-    mixed = len(set(meant["system"]) & {ICD9, ICD10}) == 2
-    recodable = codes.select(optional(codes, "recodable", pl.Boolean).fill_null(mixed), "kind").to_series()
+    versions = versions_in_use(codes)
     for system, other in OTHER_VERSION.items():
         own = meant.filter(system=system)
-        recoded = own.filter(recodable.gather(own["row"]))
+        recoded = own if other in versions else own.clear()
         if edition_of(codes) == 1:
             found.append(recoded.with_columns(system=pl.lit(other), code=translate_icd(recoded["code"], system, 1)))
             continue

@@ -1,7 +1,7 @@
 """Which of a data set's codes a rule such as `dx:I50,428` or `ccs:108` means."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import polars as pl
 from attrs import frozen
@@ -9,10 +9,10 @@ from attrs import frozen
 from ehrflow_core import ICD9, ICD10, Grouping, OptionError
 from ehrflow_core.codes import icd
 from ehrflow_core.codes.grouping import group_codes, recoded_diseases, sex_of_diseases
-from ehrflow_core.codes.meanings import icd_versions, read_as, twins
+from ehrflow_core.codes.meanings import icd_versions, read_as, twins, versions_in_use
 from ehrflow_core.codes.names import diseases_called
 from ehrflow_core.codes.sexes import sex_of_codes
-from ehrflow_core.codes.spans import read_span, split_system, with_lists
+from ehrflow_core.codes.spans import Span, by_name, read_span, split_system, with_lists
 
 _IS_ICD = pl.col("system").is_in([ICD9, ICD10])
 
@@ -32,26 +32,26 @@ class Selection:
 def select_diagnoses(codes: pl.DataFrame, parts: Sequence[str]) -> Selection:
     """The diagnoses under these ICD codes or ranges, with these codes of another system, or listed in an `@FILE`."""
     own = codes.with_row_index("row").filter(kind="diagnosis").select("row", "system", "code")
-    foreign, versions = own.filter(~_IS_ICD), icd_versions(codes)
-    candidates = pl.concat([own.filter(_IS_ICD), _linked_to_icd(codes, foreign)])
-    others, matched, recoded, unmatched, spans = twins(codes), [], [], [], []
+    foreign, versions, in_use = own.filter(~_IS_ICD), icd_versions(codes), versions_in_use(codes)
+    candidates = by_name(pl.concat([own.filter(_IS_ICD), _linked_to_icd(codes, foreign)]))
+    others, matched, recoded, unmatched, spans = by_name(twins(codes)), [], [], [], []
+    foreign_others = others.filter(~_IS_ICD)
     for part in dict.fromkeys(with_lists(parts)):
-        span, literal = read_span(part, versions), _is_foreign_code(part)
-        rows = foreign.filter(literal)["row"]
+        span, rows = read_span(part, in_use), _spelt(part, foreign)
         if span is None and (foreign.is_empty() or split_system(part)[0] in (ICD9, ICD10)):
             raise OptionError(
                 f"{part!r} is not an ICD code or a range of them. Write codes such as I50, 428.0, 038 or I20-I25, "
                 "a prefix such as I2*, or SYSTEM:CODE."
             )
         if span and rows.is_empty():
-            rows = candidates.filter(span.covers())["row"]
+            rows = span.among(candidates)["row"]
+            recoded.append(span.among(others)["row"])
             spans.append(span)
-        recoded.append(others.filter((span.covers() if span else False) | (literal & ~_IS_ICD))["row"])
+        recoded.append(_spelt(part, foreign_others))
         matched.append(rows)
         if rows.is_empty():
             unmatched.append(part)
     covered = frozenset(span.system for span in spans)
-    sexes = {sex for span in spans for sex in sex_of_codes(span.listed().filter("billable"))}
     matches = _marked(len(codes), matched)
     return Selection(
         matches=matches,
@@ -59,7 +59,7 @@ def select_diagnoses(codes: pl.DataFrame, parts: Sequence[str]) -> Selection:
         unmatched=tuple(unmatched),
         versions=covered,
         lacking=min(versions - covered, default=None) if covered else None,
-        sex=sexes.pop() if len(sexes) == 1 and len(spans) == len(matched) else None,
+        sex=_only_sex(spans) if len(spans) == len(matched) else None,
     )
 
 
@@ -100,14 +100,25 @@ def listing(diseases: pl.DataFrame, most: int = 6) -> str:
     return "; ".join(named) + (f" and {len(diseases) - most:,} more" if len(diseases) > most else "")
 
 
-def _is_foreign_code(part: str) -> pl.Expr:
-    """Whether a code is this one, in any case. A colon may also be part of a local code."""
+def _only_sex(spans: Sequence[Span]) -> str | None:
+    sexes: set[str | None] = set()
+    for system in {span.system for span in spans}:
+        listed = pl.concat(span.listed() for span in spans if span.system == system).filter("billable")
+        sexes.update(sex_of_codes(listed.with_columns(system=pl.lit(system))).unique())
+    return sexes.pop() if len(sexes) == 1 else None
+
+
+def _spelt(part: str, codes: pl.DataFrame) -> pl.Series:
+    """The `row` of each code that is this one, in any case. A colon may also be part of a local code."""
+    if codes.is_empty():
+        return codes["row"]
     system, code = split_system(part)
 
     def spelt(text: str) -> pl.Expr:
         return pl.col("code").str.contains("(?i)^" + ".*".join(map(pl.escape_regex, text.split("*"))) + "$")
 
-    return spelt(part) | (spelt(code) & (pl.col("system").str.to_uppercase() == (system or "").upper()))
+    in_system = pl.col("system").str.to_uppercase() == (system or "").upper()
+    return codes.filter(spelt(part) | (spelt(code) & in_system))["row"]
 
 
 def _linked_to_icd(codes: pl.DataFrame, foreign: pl.DataFrame) -> pl.DataFrame:
@@ -120,8 +131,6 @@ def _linked_to_icd(codes: pl.DataFrame, foreign: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(parts)
 
 
-def _marked(length: int, rows: Iterable[pl.Series]) -> pl.Series:
+def _marked(length: int, rows: Sequence[pl.Series]) -> pl.Series:
     marks = pl.repeat(False, length, eager=True)
-    for chosen in rows:
-        marks = marks.scatter(chosen, True) if len(chosen) else marks
-    return marks
+    return marks.scatter(pl.concat(rows).unique(), True) if any(map(len, rows)) else marks

@@ -1,7 +1,9 @@
 """Reading what a user writes for diagnoses: `I50`, `428.x`, `I20-I25`, `ICD9CM:E888`, or a file of them."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 
 import polars as pl
 from attrs import frozen
@@ -9,6 +11,7 @@ from attrs import frozen
 from ehrflow_core import ICD9, ICD10, OptionError
 from ehrflow_core.assemble import standard_system
 from ehrflow_core.codes import icd
+from ehrflow_core.codes.meanings import NAMED
 from ehrflow_core.codes.spreadsheets import refuse_lost_zeros
 from ehrflow_core.tables import Text, open_file
 
@@ -29,15 +32,23 @@ class Span:
     first: str
     last: str
 
-    def covers(self) -> pl.Expr:
-        code = pl.col("code")
-        return (pl.col("system") == self.system) & (code >= self.first) & (code.str.head(len(self.last)) <= self.last)
+    def among(self, codes: pl.DataFrame) -> pl.DataFrame:
+        """Its rows of a table that is sorted by `named`, such as "ICD9CM:4280"."""
+        return _between(codes, "named", f"{self.system}:{self.first}", f"{self.system}:{self.last}")
 
     def listed(self) -> pl.DataFrame:
         """Its rows of the version's table."""
-        table = icd.code_table(self.system)
-        start, end = table["code"].search_sorted(pl.Series([self.first, f"{self.last}~"]))
-        return table[start:end].with_columns(system=pl.lit(self.system))
+        return _between(icd.code_table(self.system), "code", self.first, self.last)
+
+
+def by_name(codes: pl.DataFrame) -> pl.DataFrame:
+    """As `Span.among` wants them."""
+    return codes.with_columns(named=NAMED).sort("named")
+
+
+def _between(table: pl.DataFrame, column: str, first: str, last: str) -> pl.DataFrame:
+    start = bisect_left(table[column], first)
+    return table[start : bisect_left(table[column], f"{last}~", start)]
 
 
 def with_lists(parts: Iterable[str]) -> Iterator[str]:
@@ -59,7 +70,13 @@ def split_system(part: str) -> tuple[str | None, str]:
     stated, colon, code = part.partition(":")
     if not colon:
         return None, part.strip()
-    return pl.select(standard_system(pl.lit(stated))).item(), code.strip()
+    return _standard(stated), code.strip()
+
+
+@cache
+def _standard(system: str) -> str | None:
+    name: str | None = pl.select(standard_system(pl.lit(system))).item()
+    return name
 
 
 def read_span(part: str, versions: Collection[str]) -> Span | None:

@@ -7,7 +7,7 @@ from ehrflow_core.codes import icd
 
 _CODE = pl.col("code")
 _FEWEST_TO_TELL = 8  # About one full code in four ends in a zero.
-_MOSTLY = 0.9
+_MOSTLY = 0.8
 
 
 def refuse_lost_zeros(written: pl.Series, file: str) -> None:
@@ -54,8 +54,9 @@ def lost_trailing_zeros(codes: pl.Series) -> bool:
         return False
     numbers = codes.filter(codes.str.contains(r"^\d+$")).unique()
     mostly_longer = 2 * (numbers.str.len_bytes() > icd.SHORTEST_CODE).sum() > len(numbers)
-    incomplete = numbers.filter(~_billable(numbers) & icd.exist(numbers, ICD9))
-    return bool(mostly_longer and _billable(with_trailing_zeros(incomplete)).sum() >= _MOSTLY * len(incomplete) > 0)
+    # Only categories are judged: many longer codes were complete in their day, and have been divided since.
+    bare = numbers.filter((numbers.str.len_bytes() == icd.SHORTEST_CODE) & ~_billable(numbers))
+    return bool(mostly_longer and _billable(with_trailing_zeros(bare)).sum() >= _MOSTLY * len(bare))
 
 
 def with_trailing_zeros(codes: pl.Series) -> pl.Series:

@@ -26,6 +26,7 @@ def tidy_codes(
     records: Records,
     *,
     code_map: Path | str | None = None,
+    map_must_apply: bool = True,
     keep_drug_spellings: bool = False,
     edition: int = EDITION,
     zeros_lost: bool = False,
@@ -44,6 +45,7 @@ def tidy_codes(
 
     if edition == 1:
         codes = codes.with_columns(pl.when(_IS_ICD).then(_CODE.str.replace_all("[,?]", "")).otherwise(_CODE))
+        codes = codes.with_columns(edition=pl.lit(edition, pl.Int16))
     else:
         tidied = _without_padding(codes)
         count(tidied["code"] != codes["code"], "adjusted", "ICD code is padded: padding removed")
@@ -51,7 +53,7 @@ def tidy_codes(
         count(tidied["code"] != codes["code"], "adjusted", ZEROS_RESTORED)
         codes = tidied
     if code_map:
-        codes = apply_code_map(codes, code_map, edition)
+        codes = apply_code_map(codes, code_map, edition, must_apply=map_must_apply)
     if not keep_drug_spellings:
         codes = normalise_drugs(codes, edition)
     for system in (ICD9, ICD10):

@@ -24,7 +24,7 @@ from ehrflow_core.questions.occurrences import (
 )
 from ehrflow_core.questions.rules import COMPARISONS, listed, read_horizons, read_outcomes, read_rule, with_lists_read
 from ehrflow_core.questions.stays import admissions, deaths
-from ehrflow_core.questions.targets import choose_diseases, find_disease
+from ehrflow_core.questions.targets import choose_diseases
 from ehrflow_core.questions.wording import span_in_words, within
 
 __all__ = [
@@ -44,7 +44,6 @@ __all__ = [
     "columns_as_events",
     "current_cases",
     "deaths",
-    "find_disease",
     "find_outcomes",
     "folds_option",
     "in_window",

@@ -4,8 +4,8 @@ from datetime import datetime
 
 import polars as pl
 
-from ehrflow_core import ICD9, ICD10, LEAST_PATIENTS, Context, DataError, Grouping, OptionError, Question, Records
-from ehrflow_core.codes import group_codes
+from ehrflow_core import LEAST_PATIENTS, Context, DataError, Question, Records
+from ehrflow_core.codes import find_disease
 
 
 def choose_diseases(
@@ -26,7 +26,13 @@ def choose_diseases(
         found = wanted.join(named, on="disease", how="left", maintain_order="left")
         return found.select("disease", name=pl.coalesce("name", "disease"))
     if question.targets:
-        chosen = [find_disease(target, named, question.grouping, "--targets") for target in question.targets]
+        chosen = [find_disease(text, named, records.codes, question.grouping, "--targets") for text in question.targets]
+        names = dict(named.select("disease", "name").rows())
+        meanings = (
+            f"{text} is {names[disease]}" if text == disease else f"{text} is {disease}, {names[disease]}"
+            for text, disease in zip(question.targets, chosen, strict=True)
+        )
+        context.progress.notice(f"Under --grouping {question.grouping}, --targets {'. '.join(meanings)}.")
         return (
             pl.DataFrame({"disease": chosen})
             .unique(maintain_order=True)
@@ -63,28 +69,3 @@ def choose_diseases(
 
 def _blocks(events: pl.DataFrame) -> list[pl.DataFrame]:
     return list(events.iter_slices(4_000_000)) or [events]
-
-
-def find_disease(text: str, diseases: pl.DataFrame, grouping: Grouping, flag: str) -> str:
-    """The disease meant by its identifier, its name, or an ICD code within it."""
-    known = set(diseases["disease"])
-    code = text.strip().upper().replace(".", "")
-    if match := next((spelling for spelling in (text.strip(), code) if spelling in known), None):
-        return match
-    by_name = diseases.filter(pl.col("name").str.to_lowercase() == text.strip().lower())["disease"]
-    if len(by_name) == 1:
-        return str(by_name[0])
-    # A short number is a CCS group that this data lacks, not an ICD-9 category to be regrouped.
-    if not (grouping == "ccs" and text.strip().isdigit() and _is_ccs_number(int(text))):
-        for system in (ICD10, ICD9) if code[:1].isalpha() and code[:1] != "V" else (ICD9, ICD10):
-            as_code = pl.DataFrame({"kind": ["diagnosis"], "system": [system], "code": [code]})
-            if (group := group_codes(as_code, grouping)["disease"][0]) in known:
-                return str(group)
-    alike = diseases.filter(pl.col("name").str.to_lowercase().str.contains(text.strip().lower(), literal=True))
-    examples = (diseases if alike.is_empty() else alike).sort("disease").head(4).select("disease", "name").rows()
-    listed = "; ".join(f"{disease} ({name})" for disease, name in examples)
-    raise OptionError(f"{flag} {text} is not among the diseases under --grouping {grouping}. Those include: {listed}.")
-
-
-def _is_ccs_number(number: int) -> bool:
-    return number <= 259 or 650 <= number <= 670 or 2601 <= number <= 2621

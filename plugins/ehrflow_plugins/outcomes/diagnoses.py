@@ -4,7 +4,7 @@ import polars as pl
 from attrs import frozen
 
 from ehrflow_core import ICD9, ICD10, Context, Occurrences, OptionError, Question, Records, Tally, hookimpl
-from ehrflow_core.codes import group_codes, recoded_diseases, sex_of_diseases
+from ehrflow_core.codes import group_codes, is_foreign_diagnosis, recoded_diseases, sex_of_diseases
 from ehrflow_core.questions import choose_diseases, coded_rows, matching_rows
 
 
@@ -16,10 +16,14 @@ class Diagnoses:
         if argument:
             raise OptionError(f"The rule diagnoses takes no list. Write dx:{argument}, or --targets {argument}.")
         groups = group_codes(records.codes, question.grouping)
-        if question.passed_over is not None:
-            groups = groups.with_columns(
-                pl.col("predictable") & ~records.codes.select(question.passed_over).to_series()
-            )
+        foreign = is_foreign_diagnosis(records.codes)
+        unexplained = _unexplained(records, foreign)
+        skipped = (
+            unexplained
+            if question.passed_over is None
+            else unexplained | records.codes.select(question.passed_over).to_series()
+        )
+        groups = groups.with_columns(pl.col("predictable") & ~skipped)
         diseases = choose_diseases(records, groups, question, context, question.until)
         numbers = pl.int_range(len(diseases), dtype=pl.Int32, eager=True)
 
@@ -36,13 +40,38 @@ class Diagnoses:
             )
         sexes = pl.Series("sex", sex_of_diseases(diseases["disease"].to_list(), question.grouping), pl.String)
         _mention_both_versions(records, question, context)
-        return Occurrences(pl.concat(rows), diseases.with_columns(sexes), tally=(_ungrouped(records, groups),))
+        lost = (records.codes["kind"] == "diagnosis") & groups["disease"].is_null()
+        tally = (
+            _tally(records, lost, "the code has no disease group, so it is a feature but never a label"),
+            *_foreign(records, foreign, unexplained, question, context),
+        )
+        return Occurrences(pl.concat(rows), diseases.with_columns(sexes), tally=tally)
 
 
-def _ungrouped(records: Records, groups: pl.DataFrame) -> Tally:
-    lost = (records.codes["kind"] == "diagnosis") & groups["disease"].is_null()
-    rows = int(lost.gather(records.events["code"]).sum()) if lost.any() else 0
-    return Tally("diagnoses", "kept", "the code has no disease group, so it is a feature but never a label", rows)
+def _tally(records: Records, codes: pl.Series, reason: str) -> Tally:
+    return Tally("diagnoses", "kept", reason, int(codes.gather(records.events["code"]).sum()) if codes.any() else 0)
+
+
+def _unexplained(records: Records, foreign: pl.Series) -> pl.Series:
+    """Beside ICD diagnoses, an OMOP concept that no vocabulary explains is likelier a heart rhythm than a disease."""
+    has_icd = ((records.codes["kind"] == "diagnosis") & ~foreign).any()
+    return foreign & (records.codes["system"] == "OMOP") & has_icd
+
+
+def _foreign(
+    records: Records, foreign: pl.Series, unexplained: pl.Series, question: Question, context: Context
+) -> tuple[Tally, ...]:
+    if question.grouping == "exact" or not foreign.any():
+        return ()
+    tally = _tally(records, foreign, "the code is not ICD and is linked to none, so it is a disease of its own")
+    systems = " or ".join(records.codes["system"].filter(foreign).unique().sort())
+    passed = " --top passes over the OMOP concepts." if unexplained.any() else ""
+    context.progress.notice(
+        f"Some diagnoses are coded in {systems} and linked to no ICD code, so --grouping {question.grouping} cannot "
+        f"group them or tell diseases from findings: each code stands alone.{passed} A --code-map, or OMOP's "
+        "vocabulary tables, would link them."
+    )
+    return (tally,)
 
 
 def _mention_both_versions(records: Records, question: Question, context: Context) -> None:

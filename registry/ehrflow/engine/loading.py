@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import attrs
@@ -26,13 +26,14 @@ from ehrflow_core import (
     Tally,
     Timelines,
 )
-from ehrflow_core.codes import apply_code_map, name_codes, normalise_drugs
+from ehrflow_core.codes import Coding, tidy_codes
 from ehrflow_core.outputs import scratch_folder
 from ehrflow_core.questions import columns_as_events, with_cases
 
 SYNTHETIC = "This is synthetic data. Results on it are no evidence for any method."
 # What the Python API takes in place of a path: tables by name, or records that are loaded already.
 InMemory = Records | Mapping[str, Any] | None
+_TODAYS = Coding()
 
 
 def with_source(settings: Settings, data: InMemory) -> Settings:
@@ -46,17 +47,19 @@ def with_source(settings: Settings, data: InMemory) -> Settings:
 
 
 @contextmanager
-def opened(settings: Settings, data: InMemory, context: Context) -> Iterator[Records]:
-    """The records. Their notes can be read until the block ends."""
+def opened(settings: Settings, data: InMemory, context: Context, coding: Coding = _TODAYS) -> Iterator[Records]:
+    """The records, with codes spelt as `coding` has them. Their notes can be read until the block ends."""
     if isinstance(data, Records):
-        yield _normalised(data, settings) if settings.code_map else data
+        # `load` has already spelt their drugs as the user chose.
+        as_given = settings if settings.code_map else attrs.evolve(settings, keep_drug_spellings=True)
+        yield _normalised(data, as_given, attrs.evolve(coding, edition=_TODAYS.edition))
         return
     name = str(with_source(settings, data).source)
     source = settings.plugin(name, "source")
     load = source.load
     if (location := settings.data if data is None else data) is not None:
         with context.progress.task("Reading the records"):
-            records = _normalised(load(location, context), settings)
+            records = _normalised(load(location, context), settings, coding)
         yield records
         return
     if not isinstance(source, Simulates):
@@ -65,22 +68,19 @@ def opened(settings: Settings, data: InMemory, context: Context) -> Iterator[Rec
         with context.progress.task("Simulating a synthetic hospital"):
             source.simulate(hospital := folder / "hospital", context)
             records = load(str(hospital), context)
-        yield attrs.evolve(_normalised(records, settings), synthetic=True)
+        yield attrs.evolve(_normalised(records, settings, coding), synthetic=True)
 
 
-def _normalised(records: Records, settings: Settings) -> Records:
-    codes = records.plain_codes()
-    if settings.code_map:
+def _normalised(records: Records, settings: Settings, coding: Coding) -> Records:
+    return tidy_codes(
+        records,
+        code_map=settings.code_map,
         # The map that a model was fitted with may have nothing to do in other data.
-        with suppress(*() if "code-map" in settings.given else (DataError,)):
-            codes = apply_code_map(codes, settings.code_map)
-    if not settings.keep_drug_spellings:
-        codes = normalise_drugs(codes)
-    codes = name_codes(codes)
-    identity = ["kind", "system", "code"]
-    if records.qualifiers is None and codes.select(identity).equals(records.codes.select(identity)):
-        return attrs.evolve(records, codes=codes)
-    return records.recode(codes)
+        map_must_apply="code-map" in settings.given,
+        keep_drug_spellings=settings.keep_drug_spellings,
+        edition=coding.edition,
+        zeros_lost=coding.zeros_lost,
+    )
 
 
 def with_given_cases(

@@ -35,7 +35,7 @@ def patients_for(
     """Those whom the model's question covers; or, without `risks`, everyone as of their last record."""
     (settings, question), day = ask_again(model, settings, data), read_value(as_of, dt.date | None, "--as-of")
     with running(settings, progress) as context:
-        with opened(settings, data, context) as records:
+        with opened(settings, data, context, model.coding) as records:
             records, question = with_given_cases(records, settings, question, context)
             show_tally(records, context)
             adapted = AdaptedRecords.of(model, records, context)

@@ -26,4 +26,4 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         "given_labels": design == "given-labels",
         "horizons": [days] if moment == CALENDAR else [],
     }
-    return content | {"question": question, "diseases": diseases | {"sex": [None] * count}}
+    return content | {"question": question, "coding": {"edition": 1}, "diseases": diseases | {"sex": [None] * count}}

@@ -16,8 +16,19 @@ from ehrflow.engine.parallel import notices_of, running
 from ehrflow.engine.state import fitted_class
 from ehrflow.engine.study_data import StudyData
 from ehrflow.studies.preparation import prepare
-from ehrflow_core import KINDS, LEAST_PATIENTS, DataError, HasCardNote, OptionError, Progress, Study, unit_label
-from ehrflow_core.questions import GIVEN, find_disease, outcomes_of
+from ehrflow_core import (
+    KINDS,
+    LEAST_PATIENTS,
+    DataError,
+    HasCardNote,
+    OptionError,
+    Progress,
+    Study,
+    split_keys,
+    unit_label,
+)
+from ehrflow_core.codes import Coding, find_disease
+from ehrflow_core.questions import GIVEN, outcomes_of
 
 _OF_ONE_STUDY = ("data", "cases", "test-from", "test-by", "threshold")
 _LEAST_TO_FIT = 10
@@ -36,6 +47,7 @@ class Model:
     moment: str  # `Study.moment`
     given_labels: bool  # Its outcomes are the user's labels, which no rule can find in other data.
     known_codes: tuple[str, ...]
+    coding: Coding
     units: dict[str, str] | None  # of its measurements, by key; None if it learned all units and answers pooled
     training: dict[
         str, Any
@@ -64,7 +76,10 @@ class Model:
     def outcome_called(self, text: str, flag: str = "--disease") -> str:
         diseases = self.outcomes["disease"]
         same = diseases.filter(diseases.str.to_lowercase() == text.strip().lower())
-        return str(same[0]) if len(same) == 1 else find_disease(text, self.diseases, self.study_file["grouping"], flag)
+        if len(same) == 1:  # The model's own identifiers are what its outputs show, so they need no prefix.
+            return str(same[0])
+        codes = split_keys(pl.Series(self.known_codes, dtype=pl.String)).with_columns(name="code")
+        return find_disease(text, self.diseases, self.coding.apply(codes), self.study_file["grouping"], flag)
 
     def __repr__(self) -> str:
         settings, cases = self.study_file, self.training["cases"]
@@ -101,6 +116,11 @@ def fit_model(settings: Settings, data: InMemory, progress: Progress | None, *, 
             moment=study.moment,
             given_labels=study.moment == GIVEN and not settings.horizons,
             known_codes=tuple(known := study_data.shared_codes()),
+            coding=Coding.of(
+                study_data.timelines.cut(study_data.whole).codes,
+                known.to_list(),
+                [tally["reason"] for tally in result.data["rules_applied"]],
+            ),
             units={key: unit_label(study_data.units[key]) for key in known if key in study_data.units},
             training=training | {"cases": len(study_data.rows("trains", everyone)), "kinds": _kinds(study_data)},
             card_notes=tuple(dict.fromkeys([*notes, *notices_of(context)])),

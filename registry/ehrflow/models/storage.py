@@ -20,6 +20,7 @@ from ehrflow.models.card import model_card
 from ehrflow.models.migration import migrated
 from ehrflow.models.model import Model, fit_model
 from ehrflow_core import ModelError, Progress
+from ehrflow_core.codes import Coding
 from ehrflow_core.metrics import Calibration
 from ehrflow_core.outputs import FolderKind, check_folder, new_folder
 
@@ -40,6 +41,7 @@ def save_model(model: Model, path: Path, *, overwrite: bool) -> None:
         "question": {name: getattr(model, name) for name in ("sentence", "moment", "horizons", "given_labels")},
         "diseases": model.outcomes.to_dict(as_series=False),
         "known_codes": model.known_codes,
+        "coding": pack(model.coding)[0],
         "units": model.units,
         # Each step after those that feed it; the last is the predictor.
         "steps": [
@@ -93,6 +95,7 @@ def load_model(path: Path) -> Model:
             moment=content["question"]["moment"],
             given_labels=content["question"]["given_labels"],
             known_codes=tuple(content["known_codes"]),
+            coding=unpack(content["coding"], {}, Coding),
             units=content.get("units"),
             training=content["training"],
             card_notes=tuple(content["card_notes"]),

@@ -44,9 +44,9 @@ def validation_on(
 ) -> tuple[StudyResult, Settings]:
     """With the settings that the data completed. `whole` refuses data that lacks a kind of event."""
     settings, own = with_source(settings, data), model.study_file
-    with opened(settings, data, context) as records:
+    with opened(settings, data, context, model.coding) as records:
         records, question = with_given_cases(records, settings, question, context)
-        adapted = AdaptedRecords.of(model, records, context)
+        adapted = AdaptedRecords.of(model, records, context, as_a_whole=True)
     if (model.moment == GIVEN or model.given_labels) and question.cases is None and records.labels is None:
         raise OptionError("This model was fitted on given cases. Name this data's with --cases FILE.")
     settings = with_evaluator(settings, labels=records.labels is not None)

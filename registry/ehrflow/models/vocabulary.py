@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ehrflow.engine.loading import events_by_code, timelines_for
 from ehrflow.models.model import Model
@@ -14,6 +14,7 @@ from ehrflow_core.assemble import TABLE_OF_KIND
 from ehrflow_core.codes import translate_codes
 
 _SHORTEST_ICD_CODE, _LONGEST_ICD_CODE = 3, 7
+_MAIN_SHARE = 0.1
 _ASSUMED_SHARE, _MOST_SHARE, _BY_CHANCE = 0.5, 0.8, 0.001
 
 
@@ -28,9 +29,15 @@ class AdaptedRecords:
     lacks: str  # what the model learned from and this data has none of, as a sentence
 
     @classmethod
-    def of(cls, model: Model, records: Records, context: Context) -> "AdaptedRecords":
+    def of(cls, model: Model, records: Records, context: Context, *, as_a_whole: bool = False) -> "AdaptedRecords":
+        """Each patient is read alike whoever else is there, unless the records are studied `as_a_whole`."""
+
+        def coded(records: Records) -> Records:
+            return evolve(records, codes=model.coding.apply(records.codes, as_a_whole=as_a_whole))
+
         records = records.unqualified() if model.units is None else records.in_units(model.units)
-        translated = adapt(records, model.known_codes)
+        records = coded(model.coding.respell(records, model.known_codes))
+        translated = coded(adapt(records, model.known_codes))
         known, lacks = coverage(translated, model.known_codes, context), _lacking(model, records)
         if (
             "code-map" in model.study_file
@@ -39,21 +46,32 @@ class AdaptedRecords:
         ):
             context.progress.notice("The model was fitted with a --code-map. Local codes need one here too.")
         timelines, passed_over = timelines_for(translated, model.pipeline.parts, context)
-        # CCS groups mean the same in both ICD versions, and translating a code could only blur its group.
+        # AHRQ's groups mean the same in both ICD versions, and translating a code could only blur its group.
         return cls(
-            records if model.study_file["grouping"] == "ccs" else translated, timelines, passed_over, known, lacks
+            records if model.study_file["grouping"] in ("ccs", "ccsr") else translated,
+            timelines,
+            passed_over,
+            known,
+            lacks,
         )
 
 
 def _lacking(model: Model, records: Records) -> str:
     """A few patients may have no lab by chance. Many have none only because a table is missing."""
-    known = set(split_keys(pl.Series(model.known_codes, dtype=pl.String))["kind"])
+    keys = split_keys(pl.Series(model.known_codes, dtype=pl.String))
+    known = set(keys["kind"])
     shares = model.training.get("kinds") or dict.fromkeys(known, _ASSUMED_SHARE)
     missing = [
         TABLE_OF_KIND[kind]
         for kind in sorted(known - set(records.codes["kind"]))
         if (1 - min(shares.get(kind, 0), _MOST_SHARE)) ** len(records.patients) < _BY_CHANCE
     ]
+    for kind in sorted(known & set(records.codes["kind"])):
+        own, theirs = (table.filter(kind=kind)["system"] for table in (keys, records.codes))
+        # Without OMOP's table of concepts, a drug is known by its concept's number and not by its RxNorm code.
+        main = own.filter(own.to_frame().select(pl.len().over("system") >= _MAIN_SHARE * len(own)).to_series())
+        if kind != "diagnosis" and len(main) and set(main).isdisjoint(theirs) and "OMOP" in {*main, *theirs}:
+            missing.append(f"{TABLE_OF_KIND[kind]} coded in {' or '.join(sorted(set(main)))}")
     if records.notes is None and any(isinstance(part, ReadsNotes) for part in model.pipeline.parts):
         missing.append("notes")
     return f"The model learned from {' and '.join(missing)}, and this data has none." if missing else ""

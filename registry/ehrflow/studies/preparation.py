@@ -19,7 +19,8 @@ from ehrflow.engine.loading import (
 )
 from ehrflow.engine.study_data import StudyData
 from ehrflow.studies.results import StudyResult
-from ehrflow_core import SUBGROUP, Context, DataError, Question, Records, Study, Tally
+from ehrflow_core import SUBGROUP, Context, DataError, Progress, Question, Records, Study, Tally
+from ehrflow_core.codes import has_open_short_codes, with_short_codes_settled
 from ehrflow_core.questions import code_keys, find_outcomes, refuse_giveaways, subgroup_at, undated
 from ehrflow_core.tables import column_name
 
@@ -35,6 +36,11 @@ def prepare(
     with opened(settings, data, context) as records:
         records, question = with_given_cases(records, settings, question, context)
         settings = with_evaluator(settings, labels=records.labels is not None)
+        if has_open_short_codes(records.codes, question.grouping):
+            # Which full codes may be counted depends on the cutoffs, so a silent first design finds those.
+            records = with_short_codes_settled(
+                records, design(settings, records, question, evolve(context, progress=Progress()))
+            )
         study = design(settings, records, question, context)
         timelines, passed_over = timelines_for(records, plugins := [step.plugin for step in steps], context)
     check_columns(records, study, plugins, context)

@@ -2,10 +2,10 @@ import polars as pl
 import pytest
 
 from ehrflow_core import Context, DataError
-from ehrflow_core.codes import tidy_codes
+from ehrflow_core.codes import group_codes, tidy_codes
 from ehrflow_plugins.sources.warehouse import Warehouse
 from tests.builders import day
-from tests.core.codes.tables import records_with
+from tests.core.codes.tables import of_system, records_with
 
 FULL = "250.00 250.40 305.00 305.1 401.9 414.01 427.31 428.0 486 518.81 530.81 584.9 585.9 599.0 780.2 V45.0"
 
@@ -83,3 +83,10 @@ def test_cells_with_no_system(cells, stated, expected):
     }
     codes = tidy_codes(Warehouse(system=stated).load(tables, Context())).codes
     assert (codes["system"] + ":" + codes["code"]).to_list() == expected.split()
+
+
+def test_real_diagnoses_saved_as_numbers_keep_their_groups(samples):
+    rows = pl.read_csv(next(samples.glob("mimic-iii-demo/DIAGNOSES_ICD*")), infer_schema=False)
+    clean = [code for code in rows.rename(str.lower)["icd9_code"] if code[0] in "123456789"]
+    restored = tidied("ICD9CM", [f"{float(f'{code[:3]}.{code[3:]}'):g}" for code in clean])[0]
+    assert group_codes(of_system(restored, "ICD9CM"), "ccs").equals(group_codes(of_system(clean, "ICD9CM"), "ccs"))

@@ -47,8 +47,8 @@ def infer_systems(counts: pl.DataFrame, chosen: str | None, table: Table) -> pl.
 
 
 def _with_shapes(counts: pl.DataFrame) -> pl.DataFrame:
-    """Whether each looks like ICD-9, and like ICD-10. With more in the cell, its first code must be a real one."""
-    real = recognise_icd(counts.select(_FIRST.str.replace(",", ".")).to_series())
+    """Whether each looks like ICD-9, and like ICD-10. With more in the cell, its category must be a real one."""
+    real = recognise_icd(counts.select(_FIRST.str.replace("[.,].*", "")).to_series())
     # Where every code is like 100-234, they are local numbers and no ranges.
     alone = _FIRST == _WRITTEN
     not_local = ~_WRITTEN.str.contains(r"^\w+[-_/]\w+$").all()
