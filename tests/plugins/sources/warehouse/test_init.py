@@ -83,3 +83,18 @@ def test_init_then_run_reaches_a_report(hospital, tmp_path):
     study = {"rep": "counts", "pred": "lr", "top": 3, "progress": False}
     ehrflow.run(folder, source="warehouse", warehouse={"mapping": mapping}, out=tmp_path / "study", **study)
     assert (tmp_path / "study" / "report.html").stat().st_size
+
+
+def test_names_that_say_nothing(hospital, tmp_path):
+    names = {"patient_id": "k1", "encounter_id": "k2", "birth_date": "geb", "sex": "s", "start": "a", "end": "e"}
+    names |= {"date": "tag", "code": "schluessel"}
+    tables = {
+        letter: hospital[name].rename(names, strict=False)
+        for letter, name in zip("abc", ("patients", "encounters", "diagnoses"), strict=True)
+    }
+    _, text = draft(folder := save(tmp_path / "data", tables), mapping := tmp_path / "mapping.toml")
+    plain = Warehouse().load({name: hospital[name] for name in ("patients", "encounters", "diagnoses")}, Context())
+    records = Warehouse(mapping=mapping).load(folder, Context())
+    assert records.readable().equals(plain.readable())
+    assert records.patients.equals(plain.patients)
+    assert text.count("# CHECK") >= 4

@@ -124,7 +124,7 @@ def _kind_by_columns(sample: Sample) -> str | None:
     said = (first_said(name, words.EVENT_TABLES) for name in sample.undated)
     if kind := next(filter(None, said), None):
         return kind
-    if any(sample.is_icd([name]) for name in sample.saying(words.CODE, sample.undated)):
+    if sample.diagnoses or any(sample.is_icd([name]) for name in sample.saying(words.CODE, sample.undated)):
         return "diagnoses"
     if any(map(sample.is_prose, sample.undated)):
         return "notes"
@@ -170,9 +170,13 @@ def _code(draft: Draft) -> bool:
     bare = [name for name in own if name not in names and not (says(name, words.ANY_ID) and sample.is_unique(name))]
     codes = [name for name in coded if name in own] + coded
     if kind == "medications":  # Names are reduced to their ingredients, and so pool better than product codes.
-        codes = [name for name in names if name in own] + [name for name in bare if not sample.is_number(name)] + codes
+        codes = (
+            [name for name in names if name in own]
+            + [name for name in bare if not sample.is_number(name)]
+            + (codes or names)
+        )
     if kind == "diagnoses":
-        codes = [name for name in codes + bare if sample.is_icd([name])] or codes
+        codes = [name for name in codes + bare if sample.is_icd([name])] or draft.free(sample.diagnoses) or codes
     if not (codes := codes or bare or names):
         return False
     codes.sort(key=lambda name: sample.share(name) < _WELL_FILLED)

@@ -57,7 +57,7 @@ class Key:
 
 def find_patients(samples: list[Sample]) -> tuple[Draft, Key] | None:
     def merit(sample: Sample) -> tuple[bool, ...]:
-        described = bool(sample.saying(words.BIRTH) or sample.saying(words.SEX))
+        described = bool(sample.saying(words.BIRTH) or sample.saying(words.SEX) or sample.sexes)
         named = subject_of(sample) == "patients"
         return described and named, described and subject_of(sample) is None, named, described
 
@@ -84,14 +84,16 @@ def _describe(draft: Draft) -> None:
     years = [name for name in sample.saying(words.BIRTH, sample.undated) if sample.mostly(name, r"^(1[89]|2[01])\d\d$")]
     if not draft.pick("birth_date", sample.saying(words.BIRTH, sample.dates)) and not draft.pick("birth_year", years):
         draft.doubts["birth_date"] = "no date of birth was found, so models get no ages"
+        if subject_of(sample) in ("patients", None):
+            full = [name for name in sample.dates if sample.share(name) > _NEARLY_ALL and not says(name, words.DATE)]
+            draft.pick("birth_date", full, "only a guess: it is a date that every patient has")
     draft.pick("death_date", sample.saying(words.DEATH, sample.dates))
     draft.pick("race", sample.saying(words.RACE, sample.undated) or sample.saying(words.ETHNICITY, sample.undated))
     covered = sample.saying(words.COVER, sample.dates)
     draft.pick("observed_until", sample.saying(words.END, covered))
     draft.pick("observed_from", sample.saying(words.START, covered))
-    spelt = [name for name in sample.undated if sample.mostly(name, r"(?i)^(f|m|female|male|wom[ae]n|m[ae]n)$")]
     named = sample.saying(words.SEX, sample.undated)
-    if draft.pick("sex", [name for name in named if name in spelt] or spelt) or not named:
+    if draft.pick("sex", [name for name in named if name in sample.sexes] or sample.sexes) or not named:
         return
     if sample.mostly(named[0], "^[12]$"):
         draft.give(
@@ -107,6 +109,7 @@ def find_encounters(drafts: list[Draft]) -> list[Draft]:
     """Among drafts that have a patient, those of tables that list encounters; of rivals for one list, the best."""
     found: list[Draft] = []
     candidates = [draft for draft in drafts if _as_encounters(draft)]
+    candidates = candidates or [draft for draft in drafts if _as_unnamed_encounters(draft, drafts)]
     named = [draft for draft in candidates if subject_of(draft.sample) == "encounters"]
     for draft in sorted(
         named or candidates, key=lambda draft: (not draft.sample.is_unique(_key(draft)), len(draft.doubts))
@@ -152,6 +155,20 @@ def _as_encounters(draft: Draft) -> bool:
             f'to tell inpatients apart: type = {{ column = "{types[0]}", values = {{ CODE = "inpatient" }} }}'
         )
         draft.give("type", False)
+    return True
+
+
+def _as_unnamed_encounters(draft: Draft, drafts: list[Draft]) -> bool:
+    """Two dates in every row, and an identifier that another table repeats."""
+    sample = draft.sample
+    dates = [name for name in sample.dates if sample.share(name) > _NEARLY_ALL]
+    elsewhere = {name for other in drafts if other is not draft for name in other.sample.undated}
+    keys = [name for name in sample.saying("", sample.undated, but=words.ROW_NUMBER) if name in elsewhere]
+    if len(dates) != 2 or subject_of(sample) or not draft.pick("encounter_id", list(filter(sample.is_unique, keys))):
+        return False
+    draft.doubts["table"] = "only its contents suggest that it lists encounters"
+    draft.give("start", dates[0], "only a guess: the first of its two dates")
+    draft.give("end", dates[1])
     return True
 
 

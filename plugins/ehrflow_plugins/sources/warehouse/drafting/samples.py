@@ -65,6 +65,15 @@ class Sample:
     def undated(self) -> list[str]:
         return [name for name in self.filled if name not in self.dates]
 
+    @cached_property
+    def sexes(self) -> list[str]:
+        return [name for name in self.undated if self.mostly(name, r"(?i)^(f|m|w|female|male|wom[ae]n|m[ae]n)$")]
+
+    @cached_property
+    def diagnoses(self) -> list[str]:
+        """By their contents alone. Many a whole number is also an ICD-9 code, so those do not count."""
+        return [name for name in self.undated if self.share(name, "[A-Za-z.]") > 0.3 and self.is_icd([name])]
+
     def is_number(self, name: str) -> bool:
         return self.mostly(name, NUMBER)
 

@@ -10,7 +10,7 @@ from ehrflow_core.tables import column_name
 _BETWEEN_WORDS = r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[^\W\d_])(?=\d)|(?<=\d)(?=[^\W\d_])"
 _ID = r"( ?(id|key|no|nr|num|nbr|number|sk|ref|identifier))"
 PATIENT_ID = (
-    rf"\b(patient|pat|pt|person|subject|member|mbr|bene|beneficiary|enrollee|client|desynpuf|nhs|study){_ID}\b"
+    rf"\b(patient|pat|pt|person|subject|member|mbr|bene|beneficiary|enrollee|client|desynpuf|nhs|study|pseudo){_ID}\b"
     r"|\b(mrn|empi|pid|enrolid|medical record)\b|^(patient|person|subject|member)$"
 )
 ENCOUNTER_ID = (
@@ -43,18 +43,18 @@ SYSTEM = r"\b(system|sys|version|ver|vocab\w*|scheme|terminology)\b|\b(code|cd|i
 NAME = r"(name|\bnm|\bdesc\w*|\bdsc|\blabel|\btitle|\bterm)\b"
 VALUE = r"(value|\bval|valuenum|\bresult|\brslt|\banswer|\breading|\bresponse)\b"
 UNIT = r"(\bunits?|uom)\b"
-FLAG = r"\b(flag|flg|abn\w*|interp\w*)\b"
+FLAG = r"\b(flag|flg|abn\w*|interp\w*|out of range)\b"
 RANGE = r"\b(ref|reference|range|low|high|lo|hi|limit|status)\b"
 TEXT = r"\b(text|txt|body|content|narrative|note|report)\b"
 NOT_A_CODE = r"\b(seq|line|rank|priority|position|poa|status|flag|count|amt|amount|dose|route|freq\w*|provider|drg)\b"
 
 EVENT_TABLES = {
-    "diagnoses": r"diag|\b(dx|dgns|problem|condition)",
+    "diagnoses": r"diag|\b(dx|dgns|problem|condition|coding)",
     "procedures": r"\b(proc(?!ess)|px|prcdr|surg|operation|cpt|hcpcs|opcs)",
     "medications": r"\b(meds?\b|medicat|medicine|drug|rx|pharm|prescri|dispens|e?mar\b|ndc|generic|ingredient)",
     "notes": r"\b(note|document|letter|narrative|report)",
     "observations": r"\b(obs\b|observation|vital|flowsheet|social|survey|questionnaire|smoking|assessment)",
-    "labs": r"\b(lab|loinc|test|analyte|component|patholog|result|measure)",
+    "labs": r"\b(lab|bloods|loinc|test|analyte|component|patholog|result|measure)",
 }
 OTHER_TABLES = {
     "periods": COVER + r"|membership|\bperiod",
@@ -76,7 +76,7 @@ SYSTEMS = {
 def says(name: str, pattern: str) -> bool:
     """Whether a name such as `AdmitDTTM` or `ICD9_DX2` has the pattern's words."""
     spaced = re.sub(_BETWEEN_WORDS, " ", name.replace("#", " no"))
-    return bool(re.search(pattern, column_name(spaced).replace("_", " ")))
+    return any(re.search(pattern, column_name(text).replace("_", " ")) for text in (spaced, name))
 
 
 def first_said(name: str, patterns: dict[str, str]) -> str | None:
