@@ -119,7 +119,8 @@ def assemble(
         patient_columns=patient_columns,
         encounter_columns=encounter_columns,
         qualifiers=qualifiers,
-        notes=notes and LinkedNotes(notes, index, lives, draft, encounter_rows, encounters["end"], midnight_is_date),
+        notes=notes
+        and LinkedNotes(notes, index, lives, draft, encounter_rows, encounters["end"], midnight_is_date, subset),
         periods=periods,
         labels=labels,
         shared_calendar=shared_calendar,

@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow_core import NOTES, TIME, Ints, NoteBatch, Tally
+from ehrflow_core import NOTES, TIME, Context, Ints, NoteBatch, Tally
 from ehrflow_core.assemble.calendar import IMPOSSIBLE, Lives
 from ehrflow_core.assemble.encounters import DraftEncounters
 from ehrflow_core.assemble.identifiers import ABSENT, Index
 from ehrflow_core.assemble.patients import with_patients
+from ehrflow_core.assemble.refusals import refuse_large_losses
 from ehrflow_core.assemble.staging import AFTER_DEATH
 from ehrflow_core.assemble.times import LONGEST_LEAD, column, known_at, ticks
 from ehrflow_core.tables import Tallies
@@ -30,10 +31,16 @@ class LinkedNotes:
     encounter_rows: Ints
     encounter_ends: pl.Series
     midnight_is_date: bool
+    subset: bool
 
     def __call__(self) -> Iterator[NoteBatch]:
+        tallies, rows = Tallies(), 0
         for batch in self.given():
-            yield NoteBatch(NOTES.to_frame(), (batch,)) if isinstance(batch, Tally) else self._link(batch)
+            linked = NoteBatch(NOTES.to_frame(), (batch,)) if isinstance(batch, Tally) else self._link(batch)
+            rows += 0 if isinstance(batch, Tally) else len(batch)
+            tallies.extend(linked.tally)
+            yield linked
+        refuse_large_losses(tallies, {"notes": rows}, Context(), subset=self.subset)
 
     def _link(self, batch: pl.DataFrame) -> NoteBatch:
         tallies = Tallies()

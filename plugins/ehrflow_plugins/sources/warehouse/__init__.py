@@ -90,6 +90,16 @@ class Warehouse:
                 f"No record in {label} is usable: {worst.rows:,} rows of {worst.table} were left out "
                 f"({worst.reason}). Check that column, and that identifiers are spelt alike in every table."
             )
+        lost_periods = sum(row.rows for row in records.tally if (row.table, row.action) == ("periods", "left out"))
+        if (
+            records.periods is not None
+            and not self.subset
+            and is_large_share(lost_periods, lost_periods + len(records.periods))
+        ):
+            raise DataError(
+                f"{lost_periods:,} periods name an unknown patient or end before they start. Spell identifiers alike "
+                "in every table; or give --warehouse.subset, if the table of patients lists only some on purpose."
+            )
         counts = {row.reason: row.rows for row in records.tally if row.table == "diagnoses"}
         unknown, outside = counts.get(UNKNOWN_ENCOUNTER, 0), counts.get(OUTSIDE_ENCOUNTERS, 0)
         if not unknown and not outside:

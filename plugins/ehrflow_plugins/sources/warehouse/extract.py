@@ -14,6 +14,8 @@ from ehrflow_plugins.sources.warehouse.layout import ADVICE, COLUMNS, OTHER_NAME
 from ehrflow_plugins.sources.warehouse.mapping import Entry, ExtractMapping, Section
 
 _LIKE_ENCOUNTERS = re.compile(r"(?i)encounter|admission|admit|visit|stays?\b|episode|(\b|_)enc(\b|_)")
+_LIKE_AN_END = re.compile(r"(?i)disch|dsch|depart|thru|stop|until|(\b|_)(end|to|out|dc)")
+_LIKE_A_TIME = re.compile(r"(?i)date|time|(\b|_)(dt|dttm|ts|at|on)$|^(discharged?|stop|until|to)$")
 _LEAST_PATIENTS, _MOST_NAMED = 5, 12
 
 
@@ -148,6 +150,8 @@ class Extract:
         self.rows = {name: list(self._find(name, mapping)) for name in COLUMNS}
         if not self.rows["encounters"] and "encounters" not in mapping.sections:
             self._refuse_unread_encounters()
+        for rows in self.rows["encounters"]:
+            _refuse_unread_end(rows)
 
     def _find(self, name: str, mapping: ExtractMapping) -> Iterator[Rows]:
         for section in mapping.sections.get(name, [Section(name)]):
@@ -198,6 +202,19 @@ class Extract:
         for sharing in by_table.values():
             if all(rows.section.where for rows in sharing):
                 _count_unselected(sharing)
+
+
+def _refuse_unread_end(rows: Rows) -> None:
+    if "end" in rows.section.entries or "end" in rows.shared:
+        return
+    header = rows.table.header(rows.columns)
+    if any(matching(name, header) for name in rows.columns["end 0"].names):
+        return
+    if likely := [name for name in header if _LIKE_AN_END.search(name) and _LIKE_A_TIME.search(name)]:
+        raise DataError(
+            f"{rows.table.label} has no column 'end', and without it a stay's diagnoses are seen from its first day. "
+            f'In a mapping file (--warehouse.mapping), write [encounters] and end = "{likely[0]}", or end = false.'
+        )
 
 
 def _is_claimed(table: str, mapping: ExtractMapping) -> bool:

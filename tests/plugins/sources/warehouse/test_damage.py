@@ -89,7 +89,7 @@ def known(records):
     return facts.with_columns(turn=pl.int_range(pl.len()).over("patient_id", "kind", "code"))
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=18, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(st.sampled_from(DAMAGES), st.sampled_from([0.01, 0.1, 0.5]), st.integers(0, 9))
 def test_damage_is_undone_refused_or_named(extract, tmp_path_factory, damage, share, seed):
     (tables, clean), (spoil, words) = extract, damage

@@ -171,3 +171,20 @@ def test_the_example_reads_medicare_claims(samples):
     assert (len(records.patients), len(records.encounters)) == (10_000, claims["CLM_ID"].n_unique())
     assert set(records.patients["sex"]) == {"female", "male"}
     assert records.encounters["inpatient"].all()
+
+
+def test_a_column_that_looks_like_the_discharge_must_be_mapped_or_disowned(load):
+    stays = "patient_id,encounter_id,start,discharge_location,disch_dt\n1,a,2020-01-02,home,2020-01-09\n"
+    tables = {"patients": PATIENTS, "encounters": stays, "labs": "patient_id,date,code\n1,2020-01-02,K\n"}
+    with pytest.raises(DataError, match='end = "disch_dt"'):
+        load(tables, "")
+    assert load(tables, "[encounters]\nend = false").encounters["end"].dt.day().to_list() == [2]
+
+
+def test_notes_and_periods_of_strangers_are_refused(load):
+    tables = {"patients": PATIENTS, "labs": "patient_id,date,code\n1,2020-01-02,K\n"}
+    rows = "01,2020-01-02,\n" * 20
+    with pytest.raises(DataError, match="20 of the 20 rows of notes"):
+        list(load(tables | {"notes": f"patient_id,date,text\n{rows}"}, "").notes())
+    with pytest.raises(DataError, match="20 periods name an unknown patient"):
+        load(tables | {"periods": f"patient_id,start,end\n{rows}"}, "")
