@@ -92,3 +92,15 @@ def test_drugs_that_have_lost_their_vocabulary_are_missed():
     model = ehrflow.fit(with_drugs("RxNorm"), targets=["CHF"], **QUICK)
     with pytest.raises(DataError, match="medications coded in RxNorm"):
         model.predict(with_drugs("OMOP"), progress=False)
+
+
+def test_an_omop_condition_billed_later_under_the_same_concept_is_not_new():
+    visits = [[(201826, "DM2"), (201826, "E11.9")], [(320128, "I10"), (201826, "E11.9")], [(320128, "I10")] * 2]
+    people = [(100 * (kind + 1) + copy, visits[kind]) for kind in range(3) for copy in range(12)]
+    rows = [(person, day(100 * visit), *each) for person, own in people for visit, each in enumerate(own)]
+    columns = ["person_id", "condition_start_date", "condition_concept_id", "condition_source_value"]
+    tables = {
+        "person": pl.DataFrame({"person_id": [p for p, _ in people], "year_of_birth": 1950, "gender_concept_id": 8507}),
+        "condition_occurrence": pl.DataFrame(rows, columns, orient="row"),
+    }
+    assert labels(tables, source="omop", targets=["E11"])[0] == {2: True, 3: False}
