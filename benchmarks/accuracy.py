@@ -71,7 +71,9 @@ def main() -> None:
     arguments = parser.parse_args()
     for sample in arguments.samples or QUESTIONS:
         print(f"\n## {sample}\n")
-        print("| Model | Mean AUC (95%) | Difference from the first | Average precision | Expected / observed | Seconds |")
+        print(
+            "| Model | Mean AUC (95%) | Difference from the first | Average precision | Expected / observed | Seconds |"
+        )
         print("|---|---|---|---|---|---|")
         reference = None
         for model in arguments.models:

@@ -12,6 +12,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from ehrflow_core import EVENT, Bools, Floats, Ints, Labels, Matrix
+from ehrflow_plugins.predictors.labels import weights_of
 
 _STEPS = 64  # in which the curves of incidence and censoring are drawn over an interval
 
@@ -24,8 +25,7 @@ class Hazards:
     @classmethod
     def of(cls, labels: Labels) -> Self:
         if (follow_up := labels.follow_up) is None:
-            weights = labels.eligible * (np.float32(1) if labels.weights is None else labels.weights)
-            return cls(labels.values[:, :, None], weights[:, :, None])
+            return cls(labels.values[:, :, None], weights_of(labels).astype(np.float32)[:, :, None])
         ends = np.array(follow_up.horizons, np.float64)
         values = np.zeros((*follow_up.days.shape, len(ends)), np.bool_)
         weights = np.zeros(values.shape, np.float32)

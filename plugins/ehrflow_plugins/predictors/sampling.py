@@ -14,10 +14,14 @@ def filled_rows(matrix: Matrix) -> Ints:
     return np.bincount(matrix.indices[matrix.data != 0], minlength=matrix.shape[1])
 
 
-def commonest_columns(filled: Ints, count: int) -> Ints:
-    """In their own order. A column of zeros is never among them."""
-    commonest = np.argsort(-filled, kind="stable")[:count]
-    return np.sort(commonest[filled[commonest] > 0])
+def commonest_columns(filled: Ints, origins: tuple[str, ...] | None, count: int) -> Ints:
+    """In their own order, and never a column of zeros. Kinds of event take turns, or labs would crowd out diagnoses."""
+    order = np.argsort(-filled, kind="stable")[: np.count_nonzero(filled)]
+    kinds = np.array([origins[column].partition(":")[0] if origins else "" for column in order])
+    turns = np.zeros(len(order), np.intp)
+    for kind in np.unique(kinds):
+        turns[kinds == kind] = np.arange((kinds == kind).sum())
+    return np.sort(order[np.argsort(turns, kind="stable")[:count]])
 
 
 def sample_rows(matrix: Matrix, labels: Labels, wanted: Bools, most_values: int, context: Context) -> Ints:

@@ -14,7 +14,7 @@ from ehrflow_plugins.predictors.multitask._batches import Sampler
 from ehrflow_plugins.predictors.multitask.families import Families
 from ehrflow_plugins.predictors.multitask.model import Network, SecondLayer
 from ehrflow_plugins.predictors.multitask.training_set import TrainingSet
-from ehrflow_plugins.predictors.sampling import sample_rows
+from ehrflow_plugins.predictors.sampling import commonest_columns, sample_rows
 from ehrflow_plugins.predictors.trees.gbm import Boosters, Gbm
 
 NETWORKS = Multitask(units=16, max_steps=60, linear=False, boosting=False)
@@ -252,6 +252,13 @@ def test_large_data_is_sampled_by_patient_with_cases_first():
     rows = sample_rows(np.zeros((2000, 9)), labels, np.ones(2000, bool), 4000, Context())
     assert len(rows) == 400
     assert set(patients[rows[extra[rows]]]) < set(patients[rows[~extra[rows]]])
+
+
+def test_common_labs_do_not_crowd_out_diagnoses():
+    origins = ("lab:X:a",) * 5 + ("diagnosis:X:b", "diagnosis:X:c", "diagnosis:X:d")
+    filled = np.array([90, 99, 98, 97, 91, 0, 7, 8])
+    assert commonest_columns(filled, origins, 5).tolist() == [1, 2, 3, 6, 7]
+    assert commonest_columns(filled, None, 5).tolist() == [0, 1, 2, 3, 4]
 
 
 def test_gbm_predicts_as_its_boosters_do_and_travels_to_a_cluster():

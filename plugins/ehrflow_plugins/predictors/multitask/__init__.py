@@ -71,7 +71,7 @@ class Multitask:
     def _fit(
         self, features: Features, labels: Labels, hazards: Hazards, context: Context
     ) -> tuple[FittedMultitask, Floats]:
-        (_, outcomes, intervals), inputs = hazards.values.shape, Inputs.fit(features.matrix)
+        (_, outcomes, intervals), inputs = hazards.values.shape, Inputs.fit(features)
         fitted = FittedMultitask(inputs, None, None, 0.0, (), intervals=intervals)
         blended = np.full(labels.values.shape, np.nan, np.float32)
         rows = np.flatnonzero(hazards.labelled)
@@ -93,7 +93,7 @@ class Multitask:
             held_out["network"] = centre_folds(margins[rows], np.where(own_folds < self.members, own_folds, -1))
             fitted = evolve(fitted, curves=(curve,))
         if self.boosting and outcomes <= _FEW_OUTCOMES:
-            trees, margins = _TREES.boost(matrix, truth, own_folds % _FOLDS, context)
+            trees, margins = _TREES.boost(evolve(features, matrix=matrix), truth, own_folds % _FOLDS, context)
             held_out["trees"] = centre_folds(margins, own_folds % _FOLDS)
         with context.progress.task("Fitting linear models") as advance:
             # Beside networks for many outcomes it seldom earns a share, so it gets one trial, and only a cheap one.

@@ -20,7 +20,7 @@ from ehrflow_plugins.predictors.multitask.model import Network, SecondLayer, dam
 _TASKS = _FORECAST, _FILL_IN, _RECALL = range(3)
 _TASK_WEIGHTS = 1.0, 1.5, 0.4
 _OTHER_OUTPUT_WEIGHT = 0.7
-_LEARNING_RATE = 0.018
+_LEARNING_RATE, _AT_BATCH = 0.018, 240  # Smaller batches are noisier, and get a lower rate.
 _EPSILON = 1.5e-3  # Large, so that AdamW does not give rare codes the steps of common ones.
 _DECAY, _AT_ROWS = 0.7, 34_000  # Weight decay falls with the square root of the rows.
 _WORTH_OF_A_TIMELINE = 1 / 8  # of a labelled row
@@ -77,6 +77,7 @@ class Member:
         data, links = sampler.data, sampler.links
         labelled, timelines = self.learn_from(allowed)
         self._easing = max(0.7 * _batch_size(labelled), 25)  # steps until the weight decay has halved
+        self._eased_until = np.inf
         _, self._outcomes, self._intervals = data.hazards.values.shape
 
         # Outputs under one broad concept share part of their weights.
@@ -110,6 +111,9 @@ class Member:
         self._remembered = self.steps, deepcopy(self._weights)
 
     def go_back(self) -> None:
+        """To the state last remembered. If later steps did harm, weight decay eases no further."""
+        if self._remembered[0] < self.steps:
+            self._eased_until = self._remembered[0]
         self.steps, self._weights = self._remembered
 
     def _start(self, labelled: Ints, decay: float) -> dict[str, _Weights]:
@@ -137,8 +141,9 @@ class Member:
             "interval": (np.zeros((by_interval.size, units)), 0.3, decay),
             "interval_bias": ((by_interval - by_interval[:, :1]).ravel(), 1, 0),
         }
+        base_rate = _LEARNING_RATE * min(_batch_size(labelled) / _AT_BATCH, 1) ** 0.5
         return {
-            name: _Weights(self._tensor(value.astype(np.float32)), _LEARNING_RATE * rate, decay)
+            name: _Weights(self._tensor(value.astype(np.float32)), base_rate * rate, decay)
             for name, (value, rate, decay) in start.items()
         }
 
@@ -154,7 +159,7 @@ class Member:
         # The average covers the last third of the steps, and at most about a hundred.
         share = max(0.01, 3 / (self.steps + 2)) if self._architecture.averaging else 1
         # Weight decay eases as training goes on, so that early stopping also chooses its strength.
-        eased = self.steps / self._easing
+        eased = min(self.steps, self._eased_until) / self._easing
         decay_factor = 2 / (1 + eased + (eased / 3) ** 2)
         for weights, parts in zip(self._weights.values(), zip(*by_shard, strict=True), strict=True):
             if gradients := [part for part in parts if part is not None]:

@@ -14,7 +14,7 @@ _GROWTH, _FEWEST_STEPS_A_ROUND = 0.3, 8
 _MOST_WATCHED = 20_000  # rows a member
 _FEWEST_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 40, 1.5, 25
 _PATIENCE = 2  # rounds
-_LEAST_GAIN = 0.03  # of all that was gained over the base rates
+_LEAST_GAIN = 0.015  # of all that was gained over the base rates
 _FINISHING_SHARE = 0.5  # of the steps so far
 
 
@@ -80,6 +80,8 @@ class Ensemble:
 
 
 def _has_stalled(base: float, losses: list[float]) -> bool:
+    """Whether the latest rounds gained little, or the last one clearly lost."""
     if len(losses) <= _PATIENCE:
         return False
-    return min(losses[:-_PATIENCE]) - min(losses) <= _LEAST_GAIN * max(base - min(losses), 0)
+    little = _LEAST_GAIN * max(base - min(losses), 0)
+    return min(losses[:-_PATIENCE]) - min(losses) <= little or 0 < little < losses[-1] - min(losses)

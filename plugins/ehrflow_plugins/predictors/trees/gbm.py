@@ -76,7 +76,7 @@ class Gbm:
     min_leaf: int = option(20, "Fewest cases in a leaf.", minimum=1, maximum=1_000_000)
     l2: float = option(20.0, "The L2 penalty on the leaves' values.", minimum=0, maximum=1e9)
     feature_share: float = option(0.2, "The share of columns that each tree may use.", minimum=1e-3, maximum=1)
-    max_columns: int = option(2000, "Use at most this many columns, those that are least often zero.", minimum=1)
+    max_columns: int = option(2000, "Use at most this many columns, the fullest of each kind of event.", minimum=1)
     random_thresholds: bool = option(False, "Try one random threshold a column, which gives smoother risks.")
     earlier_cutoffs: bool = option(True, "Also learn from the training patients' earlier cutoffs.")
 
@@ -89,19 +89,19 @@ class Gbm:
         wanted = ~labels.extra | (hazards.labelled & self.earlier_cutoffs)
         rows = sample_rows(features.matrix, labels, wanted, _MOST_VALUES, context)
         folds = labels.take(rows).inner_folds(_INNER_FOLDS, context.rng("gbm"))
-        fitted, held_out = self.boost(features.matrix[rows], hazards.take(rows), folds, context)
+        fitted, held_out = self.boost(features.take(rows), hazards.take(rows), folds, context)
         scores = np.full(labels.values.shape, np.nan, np.float32)
         scores[rows] = cumulative_risks(held_out, fitted.intervals)
         return fitted, scores
 
-    def boost(self, matrix: Matrix, hazards: Hazards, folds: Ints, context: Context) -> tuple[FittedGbm, Floats]:
+    def boost(self, features: Features, hazards: Hazards, folds: Ints, context: Context) -> tuple[FittedGbm, Floats]:
         """The model, and each row's log-odds from the booster that held its fold aside."""
         from ehrflow_plugins.predictors.trees._boost import Bins, boost
 
-        _, outcomes, intervals = hazards.values.shape
+        (_, outcomes, intervals), matrix = hazards.values.shape, features.matrix
         filled = filled_rows(matrix)
         # With no column at all LightGBM refuses to start.
-        columns = commonest_columns(filled + 1, self.max_columns)
+        columns = commonest_columns(filled + 1, features.origins, self.max_columns)
         layout = "force_col_wise" if filled[columns].mean() > _COLUMN_WISE_FROM * len(folds) else "force_row_wise"
         bins = Bins(stacked_rows(matrix[:, columns], intervals), self._parameters(context) | {layout: True})
         each = Context(seed=context.seed, jobs=1 if outcomes >= 4 * context.jobs else context.jobs)

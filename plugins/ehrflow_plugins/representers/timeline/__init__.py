@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from attrs import evolve, frozen
 
-from ehrflow_core import Context, Form, Histories, hookimpl, option
+from ehrflow_core import Context, Form, Histories, Ints, hookimpl, option
 from ehrflow_core.codes import CCS, category, name_codes
 from ehrflow_plugins.representers.demographic_columns import DemographicColumns
 from ehrflow_plugins.representers.timeline.care import AGE, BANDS, measure_care
@@ -25,6 +25,7 @@ from ehrflow_plugins.representers.timeline.views import VIEWS
 
 _MOST_PATIENTS = 100_000  # Enough to choose columns from.
 _MOST_EVENTS = 10_000_000
+_MOST_IN_FULL = 50  # measured codes that get every statistic, and not just the last value
 _ENOUGH_SERIES = 2000  # of one code, to place its quantiles
 
 
@@ -45,11 +46,12 @@ class Timeline:
     def fit(self, inputs: Histories, context: Context) -> FittedTimeline:
         sample = _sample(inputs, context)
         used, summaries = np.zeros(len(inputs.codes), np.bool_), []
-        results = defaultdict[int, list[Series]](list)
+        results, repeats = defaultdict[int, list[Series]](list), np.zeros(len(used), np.int64)
         with context.progress.task("Choosing the timeline's columns", len(sample)) as advance:
             for batch in sample.batches(EVENTS_A_BATCH, CASES_A_BATCH):
                 summary = Summary.of(batch)
                 used[summary.recorded.codes] = True
+                repeats += np.bincount(summary.measured.codes[summary.measured.counts > 1], minlength=len(used))
                 for row in np.unique(summary.measured.codes).tolist() if self.lab_values else ():
                     if sum(len(part.counts) for part in results[row]) < _ENOUGH_SERIES:
                         # Joining makes a copy, which lets the batch's other results go.
@@ -57,7 +59,7 @@ class Timeline:
                 care = measure_care(batch, summary)
                 summaries.append((evolve(summary, series=summary.series.take(slice(0, 0))), care))
                 advance(len(batch))
-        measurements = _measurements(results, inputs.codes)
+        measurements = _measurements(results, repeats, inputs.codes)
         concepts = concepts_of(inputs.codes, hierarchy=self.hierarchy).filter(pl.lit(pl.Series(used)).gather("row"))
         candidates = self._candidates(concepts, [one.key for one in measurements])
         counter = Counter.of(inputs, concepts, _keys_by_view(candidates), NO_CUTS)
@@ -96,8 +98,14 @@ def _sample(inputs: Histories, context: Context) -> Histories:
     return inputs.take(order[np.cumsum(sizes) - sizes < _MOST_EVENTS])
 
 
-def _measurements(results: dict[int, list[Series]], codes: pl.DataFrame) -> tuple[Measurement, ...]:
-    fitted = (Measurement.fit(codes["key"][row], parts) for row, parts in results.items())
+def _measurements(results: dict[int, list[Series]], repeats: Ints, codes: pl.DataFrame) -> tuple[Measurement, ...]:
+    """`repeats` has, for each code, how many patients have several results."""
+    keys = {row: codes["key"][row] for row in results}
+    rows = sorted(results, key=lambda row: (-repeats[row], keys[row]))
+    fitted = (
+        Measurement.fit(keys[row], Series.join(results[row]), in_full=place < _MOST_IN_FULL)
+        for place, row in enumerate(rows)
+    )
     return tuple(sorted(filter(None, fitted), key=lambda one: one.key))
 
 

@@ -33,9 +33,8 @@ class Measurement:
     quantiles: dict[str, Floats]  # for each statistic, its values and their normal scores, (2, knots)
 
     @classmethod
-    def fit(cls, key: str, parts: Sequence[Series]) -> Self | None:
+    def fit(cls, key: str, series: Series, *, in_full: bool) -> Self | None:
         """From the series of this code alone. None where too few patients have it."""
-        series = Series.join(parts)
         if len(series.counts) < _FEWEST_PATIENTS:
             return None
         gaps = np.delete(-np.diff(series.days), series.starts[1:] - 1)
@@ -43,9 +42,9 @@ class Measurement:
         interval = float(np.median(gaps)) if len(gaps) >= _FEWEST_PATIENTS else _INTERVAL_OF_A_LONE_RESULT
         tail = max(0.001, _FEWEST_IN_A_TAIL / len(series.counts) / series.counts.mean())
         lowest, highest = np.quantile(series.values, [tail, 1 - tail]).tolist()
-        found = _statistics(series, interval, lowest, highest)
         repeated = (series.counts > 1).sum() >= max(_FEWEST_PATIENTS, _LEAST_REPEATED_SHARE * len(series.counts))
-        quantiles = {name: _quantiles(found[name]) for name in (_STATISTICS if repeated else [_LAST])}
+        found = _statistics(series, interval, lowest, highest, in_full and repeated)
+        quantiles = {name: _quantiles(values) for name, values in found.items()}
         return cls(key, interval, lowest, highest, {name: one for name, one in quantiles.items() if one.shape[1] > 1})
 
     @property
@@ -55,7 +54,7 @@ class Measurement:
 
     def scores(self, series: Series) -> Floats:
         """(columns, series), none negative."""
-        found = _statistics(series, self.interval, self.lowest, self.highest)
+        found = _statistics(series, self.interval, self.lowest, self.highest, bool(self.quantiles.keys() - {_LAST}))
         scores = np.empty((2 * len(self.quantiles) + 1, len(series.counts)), np.float32)
         for place, (name, (values, normal)) in enumerate(self.quantiles.items()):
             score = np.interp(found[name], values, normal) * (_WEIGHT_OF_LAST if name == _LAST else _WEIGHT)
@@ -83,8 +82,10 @@ def measure(measurements: Sequence[Measurement], rows: Ints, runs: Runs, series:
     return sparse.csc_array((np.concatenate(values), np.concatenate(cases), offsets), (runs.shape[0], len(offsets) - 1))
 
 
-def _statistics(series: Series, interval: float, lowest: float, highest: float) -> dict[str, Floats]:
+def _statistics(series: Series, interval: float, lowest: float, highest: float, in_full: bool) -> dict[str, Floats]:
     """The mean and the number are of a whole series; the rest, of the window that ends at its last result."""
+    if not in_full:
+        return {_LAST: series.values[series.lasts].clip(lowest, highest)}
     values, starts, counts = series.values.clip(lowest, highest), series.starts, series.counts
     mean, number = np.add.reduceat(values, starts, dtype=np.float64) / counts, counts.astype(np.float64)
     lags = (series.days - np.repeat(series.days[series.lasts], counts)) / np.float32(interval)
