@@ -17,8 +17,12 @@ from ehrflow_plugins.predictors.multitask.training_set import TrainingSet
 from ehrflow_plugins.predictors.sampling import commonest_columns, sample_rows
 from ehrflow_plugins.predictors.trees.gbm import Boosters, Gbm
 
-NETWORKS = Multitask(units=16, max_steps=60, linear=False, boosting=False)
-PLUGINS = {"networks": NETWORKS, "default": Multitask(), "gbm": Gbm(rounds=40, feature_share=1)}
+NETWORKS = Multitask(members=2, units=16, max_steps=60, linear=False, boosting=False)
+PLUGINS = {
+    "networks": NETWORKS,
+    "default": Multitask(members=2, units=16, max_steps=30),
+    "gbm": Gbm(rounds=40, feature_share=1),
+}
 EACH = pytest.mark.parametrize("plugin", PLUGINS.values(), ids=PLUGINS)
 CODES = [str(code) for code in range(401, 421)]
 

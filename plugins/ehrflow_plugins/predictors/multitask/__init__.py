@@ -22,7 +22,8 @@ _FOLDS = 4
 _FEW_OUTCOMES = 8  # Trees and regression cost time for each outcome; a network gains from each.
 _FEW_OUTPUTS = 20  # other diagnoses, for a network to learn from beside few outcomes
 _CHEAP_TRIAL = 100_000_000  # stored values times outputs
-_MANY_POSITIVES = 4000  # From here, an eighth of the patients is enough for a network to hold aside.
+_MANY_CASES = 10_000  # From here, averaging more than two networks adds little.
+_MANY_POSITIVES = 4000  # With these too, an eighth of the patients is enough for a network to hold aside.
 _TREES = Gbm(rounds=2000, min_leaf=30, l2=10, feature_share=0.15, learning_rate=0.13, random_thresholds=True)
 
 
@@ -33,8 +34,8 @@ class Multitask:
     needs: ClassVar[Form] = Form.MATRIX | Form.EXTRA_ROWS
     gives: ClassVar[Form] = Form.PROBABILITIES
 
-    members: int = option(
-        2, "Networks to average, each holding other patients aside. 0 leaves the other parts.", minimum=0, maximum=50
+    members: int | None = option(
+        None, "Networks to average; 0 leaves the other parts. Unset: 4, or 2 from 10,000 cases.", minimum=0, maximum=50
     )
     units: int = option(
         128, "Units in each network's first layer. The second has half as many.", minimum=1, maximum=2048
@@ -51,7 +52,7 @@ class Multitask:
     boosting: bool = option(True, "With at most 8 outcomes, blend in boosted trees likewise.")
 
     def __attrs_post_init__(self) -> None:
-        if not self.members and not self.linear:
+        if self.members == 0 and not self.linear:
             raise OptionError("--multitask.members 0 with --multitask.linear false leaves no model. Drop one of them.")
 
     def fit(self, features: Features, labels: Labels, context: Context) -> FittedMultitask:
@@ -83,14 +84,17 @@ class Multitask:
 
         # A patient with no label has nothing to be tested on, and so teaches every network.
         tested = np.flatnonzero(np.isin(labels.patients, labels.patients[rows]))
-        count = max(self.members, _FOLDS * (2 if hazards.values.sum() >= _MANY_POSITIVES else 1))
+        large = len(rows) >= _MANY_CASES
+        members = (2 if large else 4) if self.members is None else self.members
+        count = max(members, _FOLDS * (2 if large and hazards.values.sum() >= _MANY_POSITIVES else 1))
         folds = np.full(len(labels), -1)
         folds[tested] = labels.take(tested).inner_folds(count, context.rng("multitask"))
         matrix, truth, own_folds = features.matrix[rows], hazards.take(rows), folds[rows]
         held_out = {}
-        if ensemble := self._ensemble(features, inputs, labels, hazards, folds, context):
+        ensemble = self._ensemble(features, inputs, labels, hazards, folds, members, context) if members else None
+        if ensemble:
             margins, curve = ensemble.train(self.max_steps)
-            held_out["network"] = centre_folds(margins[rows], np.where(own_folds < self.members, own_folds, -1))
+            held_out["network"] = centre_folds(margins[rows], np.where(own_folds < members, own_folds, -1))
             fitted = evolve(fitted, curves=(curve,))
         if self.boosting and outcomes <= _FEW_OUTCOMES:
             trees, margins = _TREES.boost(evolve(features, matrix=matrix), truth, own_folds % _FOLDS, context)
@@ -99,7 +103,7 @@ class Multitask:
             # Beside networks for many outcomes it seldom earns a share, so it gets one trial, and only a cheap one.
             trial = ensemble is not None and outcomes > _FEW_OUTCOMES
             if self.linear and not (trial and matrix.size * outcomes * intervals > _CHEAP_TRIAL):
-                splits = np.where(own_folds < min(self.members, count // 2), 0, -1) if trial else own_folds % _FOLDS
+                splits = np.where(own_folds < min(members, count // 2), 0, -1) if trial else own_folds % _FOLDS
                 regression = Regression(matrix, truth, splits, context, advance)
                 if not trial:
                     regression.adapt(_sources(features))
@@ -117,11 +121,16 @@ class Multitask:
         return _levelled(fitted, blended, features.matrix, hazards, rows[own])
 
     def _ensemble(
-        self, features: Features, inputs: Inputs, labels: Labels, hazards: Hazards, folds: Ints, context: Context
+        self,
+        features: Features,
+        inputs: Inputs,
+        labels: Labels,
+        hazards: Hazards,
+        folds: Ints,
+        members: int,
+        context: Context,
     ) -> "Ensemble | None":
         """None where there are too few outputs to share anything, and other parts can do the work."""
-        if not self.members:
-            return None
         _, outcomes, intervals = hazards.values.shape
         origins = [features.origins[column] if features.origins else "" for column in inputs.columns]
         fullest = fullest_rows(features.matrix, labels)
@@ -136,7 +145,7 @@ class Multitask:
 
         data = TrainingSet.of(inputs.of(features.matrix), labels, hazards, links, np.array(origins) != "", fullest)
         architecture = Architecture(self.units, self.fill_in, self.recall, self.averaging, context.torch_device())
-        return Ensemble(Sampler(data, links), folds, self.members, architecture, context)
+        return Ensemble(Sampler(data, links), folds, members, architecture, context)
 
 
 def _sources(features: Features) -> Ints:

@@ -16,16 +16,15 @@ from ehrflow_plugins.predictors.linear.solver import Linear
 from ehrflow_plugins.predictors.multitask._batches import Batch, Sampler
 from ehrflow_plugins.predictors.multitask.families import RELATIONS
 from ehrflow_plugins.predictors.multitask.model import Network, SecondLayer, damping
+from ehrflow_plugins.predictors.multitask.regularisation import Regularisation
 
 _TASKS = _FORECAST, _FILL_IN, _RECALL = range(3)
-_TASK_WEIGHTS = 1.0, 1.5, 0.4
 _OTHER_OUTPUT_WEIGHT = 0.7
 _LEARNING_RATE, _AT_BATCH = 0.018, 240  # Smaller batches are noisier, and get a lower rate.
 _EPSILON = 1.5e-3  # Large, so that AdamW does not give rare codes the steps of common ones.
-_DECAY, _AT_ROWS = 0.7, 34_000  # Weight decay falls with the square root of the rows.
+_AT_ROWS = 34_000  # Weight decay is as stated here, and falls with the square root of the rows.
 _WORTH_OF_A_TIMELINE = 1 / 8  # of a labelled row
 _STRONGEST_DECAY = 5
-_INPUT_DROPOUT, _UNIT_DROPOUT = 0.2, 0.1
 _ROWS_A_SHARD = 768
 _ROWS_FOR_MEANS = 5000
 _BATCH = 1.65  # times the square root of the rows
@@ -75,8 +74,10 @@ class Member:
     def __init__(self, sampler: Sampler, allowed: Bools, architecture: Architecture, rng: np.random.Generator):
         self._sampler, self._architecture, self._rng, self.steps = sampler, architecture, rng, 0
         data, links = sampler.data, sampler.links
+        self.regularisation = given = Regularisation.for_cases(len(data.labelled))
+        self._task_weights = 1, given.fill_in_weight, given.recall_weight
         labelled, timelines = self.learn_from(allowed)
-        self._easing = max(0.7 * _batch_size(labelled), 25)  # steps until the weight decay has halved
+        self._easing = max(given.easing * _batch_size(labelled), 25)
         self._eased_until = np.inf
         _, self._outcomes, self._intervals = data.hazards.values.shape
 
@@ -88,7 +89,7 @@ class Member:
         rows = data.inputs[rng.permutation(labelled)[:_ROWS_FOR_MEANS]]
         self._means = self._tensor(damping(rows.power(2).sum(axis=1)) @ rows / np.float32(rows.shape[0]))
         worth = len(labelled) + _WORTH_OF_A_TIMELINE * len(timelines)
-        self._weights = self._start(labelled, min(_DECAY * (_AT_ROWS / worth) ** 0.5, _STRONGEST_DECAY))
+        self._weights = self._start(labelled, min(given.decay * (_AT_ROWS / worth) ** 0.5, _STRONGEST_DECAY))
         self.remember()
 
     def learn_from(self, allowed: Bools) -> tuple[Ints, Ints]:
@@ -99,7 +100,11 @@ class Member:
         pairs = data.pairs[allowed[data.pairs[:, 0]] & architecture.recall]
         batch = _batch_size(labelled)
         self.steps_an_epoch = len(labelled) / batch
-        sizes = batch, np.clip(0.8 * _batch_size(timelines), batch, 3 * batch), 0.4 * batch
+        sizes = (
+            batch,
+            np.clip(self.regularisation.fill_in_batch * _batch_size(timelines), batch, 3 * batch),
+            0.4 * batch,
+        )
         self._batches = {
             task: _shuffled(items, size, self._rng)
             for task, items, size in zip(_TASKS, (labelled, timelines, pairs), sizes, strict=True)
@@ -153,7 +158,7 @@ class Member:
         for task, batches in self._batches.items():
             rows = next(batches)
             for part in np.array_split(rows, -(-len(rows) // _ROWS_A_SHARD)):
-                shards.append((task, _TASK_WEIGHTS[task] / len(rows), part, self._rng.spawn(1)[0]))
+                shards.append((task, self._task_weights[task] / len(rows), part, self._rng.spawn(1)[0]))
         by_shard = list(mapper(self._gradients, shards))
         self.steps += 1
         # The average covers the last third of the steps, and at most about a hundred.
@@ -179,13 +184,13 @@ class Member:
         hidden, gates = weights["hidden"].detach(), 1 + weights["gate"].detach()[:, None]
         squares = sparse.csr_array((np.square(inputs.data), inputs.indices, inputs.indptr), shape=inputs.shape)
         factors = self._tensor(damping(squares @ np.ones(len(hidden), np.float32)))[:, None]
-        inputs.data *= _dropout(inputs.nnz, _INPUT_DROPOUT, rng)
+        inputs.data *= _dropout(inputs.nnz, self.regularisation.input_dropout, rng)
         inputs.eliminate_zeros()
 
         first = hidden * gates if task == _FORECAST else hidden
         sums = (self._product(inputs, first) * factors - self._means @ first).requires_grad_()
         units = functional.gelu(sums + weights["hidden_bias"][task])
-        units = units * self._tensor(_dropout(units.numel(), _UNIT_DROPOUT, rng)).view_as(units)
+        units = units * self._tensor(_dropout(units.numel(), self.regularisation.unit_dropout, rng)).view_as(units)
         second = functional.gelu(torch.addmm(weights["second_bias"][task], units, weights["second"]))
         units = torch.addmm(units, second, weights["second_to_first"])
         found = functional.linear(units, *self._output_layer(weights, task))

@@ -10,12 +10,11 @@ from ehrflow_plugins.predictors.multitask._batches import Sampler
 from ehrflow_plugins.predictors.multitask._member import Architecture, Member
 from ehrflow_plugins.predictors.multitask.model import Network
 
-_GROWTH, _FEWEST_STEPS_A_ROUND = 0.3, 8
+_GROWTH, _FEWEST_STEPS_A_ROUND = 0.25, 8
 _MOST_WATCHED = 20_000  # rows a member
 _FEWEST_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 40, 1.5, 25
 _PATIENCE = 2  # rounds
 _LEAST_GAIN = 0.015  # of all that was gained over the base rates
-_FINISHING_SHARE = 0.5  # of the steps so far
 
 
 class Ensemble:
@@ -55,7 +54,7 @@ class Ensemble:
 
     def finish(self) -> Network:
         """Each member trains a little longer, at a falling rate, and now also on the patients that it held aside."""
-        steps = int(_FINISHING_SHARE * self._members[0].steps)
+        steps = int(self._members[0].regularisation.finishing * self._members[0].steps)
         for member in self._members:
             member.learn_from(np.ones(len(self._folds), np.bool_))
         with self._context.progress.task("Finishing networks", steps) as advance:
