@@ -13,6 +13,7 @@ from ehrflow_core.features import (
     EventVectors,
     Features,
     FollowUp,
+    Forecasts,
     Labels,
 )
 from ehrflow_core.histories import COLUMNS, Histories
@@ -126,6 +127,7 @@ __all__ = [
     "FittedRepresenter",
     "Floats",
     "FollowUp",
+    "Forecasts",
     "Form",
     "Grouping",
     "HasCardNote",

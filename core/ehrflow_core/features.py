@@ -34,6 +34,15 @@ class EventSequences:
 
 
 @frozen(eq=False)
+class Forecasts:
+    """What a pretrained model expects of each case, for a predictor to start from."""
+
+    columns: Ints  # those of the features that came from this model
+    targets: tuple[str, ...]  # the keys of codes or of broader concepts, or the names of outcomes such as "death"
+    log_odds: Floats  # (cases, targets, horizons): of a first occurrence by each horizon, the longest last
+
+
+@frozen(eq=False)
 class Features:
     """One row a case."""
 
@@ -42,17 +51,19 @@ class Features:
     origins: tuple[str, ...] | None = None  # per column, the key of the code or code prefix that it counts, or ""
     vectors: EventVectors | None = None  # with `sequences`, what the matrix was projected from
     sequences: EventSequences | None = None
+    forecasts: Forecasts | None = None
 
     def __len__(self) -> int:
         return int(self.matrix.shape[0])
 
     def take(self, cases: Ints) -> "Features":
         sequences = None if self.sequences is None else self.sequences.take(cases)
-        return evolve(self, matrix=self.matrix[cases], sequences=sequences)
+        forecasts = self.forecasts and evolve(self.forecasts, log_odds=self.forecasts.log_odds[cases])
+        return evolve(self, matrix=self.matrix[cases], sequences=sequences, forecasts=forecasts)
 
     @staticmethod
     def join(parts: "Sequence[Features]") -> "Features":
-        """The columns side by side, sparse if any part is, with the first event vectors among them."""
+        """The columns side by side, sparse if any part is, with the first event vectors and forecasts among them."""
         from scipy import sparse
 
         matrices = [part.matrix for part in parts]
@@ -60,11 +71,18 @@ class Features:
             matrix = sparse.hstack([sparse.csr_array(block) for block in matrices], format="csr")
         else:
             matrix = np.hstack(matrices)
+        starts = offsets_of(np.array([len(part.names) for part in parts]))
+        forecasts = (
+            evolve(part.forecasts, columns=part.forecasts.columns + start)
+            for part, start in zip(parts, starts, strict=False)
+            if part.forecasts
+        )
         return evolve(
             next((part for part in parts if part.vectors is not None), parts[0]),
             matrix=matrix,
             names=tuple(name for part in parts for name in part.names),
             origins=tuple(origin for part in parts for origin in part.origins or [""] * len(part.names)),
+            forecasts=next(forecasts, None),
         )
 
 
@@ -118,14 +136,15 @@ class Labels:
     codes: tuple[tuple[str, ...], ...] = ()  # for each column, the keys of the codes that make its outcome
     weights: Floats | None = None  # (cases, columns): for censoring, if there is a horizon; 0 wherever not eligible
     follow_up: FollowUp | None = None
+    foreseen: Bools | None = None  # rows whose futures a pretrained representer learned from; they are `extra` too
 
     def __len__(self) -> int:
         return len(self.patients)
 
     def take(self, cases: Ints) -> "Labels":
         rows = {name: getattr(self, name)[cases] for name in ("values", "eligible", "present", "patients", "extra")}
-        weights = None if self.weights is None else self.weights[cases]
-        return evolve(self, **rows, weights=weights, follow_up=self.follow_up and self.follow_up.take(cases))
+        rows |= {name: part[cases] for name in ("weights", "foreseen") if (part := getattr(self, name)) is not None}
+        return evolve(self, **rows, follow_up=self.follow_up and self.follow_up.take(cases))
 
     def inner_folds(self, count: int, rng: np.random.Generator) -> Ints:
         """Each row's fold among `count`, with a patient's rows together and the study's own cases spread evenly."""

@@ -7,6 +7,7 @@ import polars as pl
 from attrs import evolve, frozen
 
 from ehrflow_core.arrays import Ints, Matrix, offsets_of, spans
+from ehrflow_core.records import code_key
 
 EVENT_COLUMNS = ("case", "encounter", "time", "known_at", "code", "value", "abnormal")
 COLUMNS = "columns"  # the key of `Histories.from_notes` for the columns that a `ReadsColumns` names
@@ -120,6 +121,11 @@ class Histories:
         if note_key is None:
             return evolve(self, events=evolve(self._events, hidden=codes))
         return evolve(self, notes={**self._notes, note_key: evolve(self._notes[note_key], hidden=codes)})
+
+    def with_codes(self, codes: pl.DataFrame) -> "Histories":
+        """With each row of `codes` replaced by the row given in its place. Several may then have one key."""
+        track = evolve(self._events.track, codes=codes.with_columns(code_key()))
+        return evolve(self, events=evolve(self._events, track=track))
 
     def batches(self, events: int = 2_000_000, cases: int | None = None) -> Iterator["Histories"]:
         """Consecutive cases with about this many events and at most this many cases; always at least one batch."""

@@ -1,5 +1,6 @@
 """The Python API, on the same runner as the command line."""
 
+import datetime as dt
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -23,11 +24,13 @@ from ehrflow.keywords import (
     read_keywords,
 )
 from ehrflow.model import Model
+from ehrflow.models.pretraining import pretrain_and_save
 from ehrflow.models.storage import fit_and_save
 from ehrflow.result import StudyResult, conduct
 from ehrflow.studies.runner import run_study
 from ehrflow.studies.tuning import tune_study
 from ehrflow_core import Records
+from ehrflow_core.questions import Pretraining
 
 __all__ = [
     "Model",
@@ -38,6 +41,7 @@ __all__ = [
     "load",
     "load_model",
     "predict",
+    "pretrain",
     "recalibrate",
     "run",
     "tune",
@@ -136,6 +140,32 @@ def fit(data: Data = None, **keywords: Unpack[FitKeywords]) -> Model:
             settings, tables, None if out is None else Path(out), keywords.get("overwrite", False), progress
         )
     return Model(**asdict(model, recurse=False))
+
+
+def pretrain(
+    data: Data = None,
+    *,
+    out: PathLike,
+    until: str | dt.date | None = None,
+    reserve: float = 0,
+    rep: str | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    **keywords: Unpack[DataKeywords],
+) -> Pretraining:
+    """Learn from every patient, with no outcome named. A study uses it with `pretrained={"model": out}`.
+
+    Args:
+        until: Read nothing known after this day, so that studies can test on later cutoffs.
+        reserve: The share of patients to set aside for studies. The result's `reserves(patient_ids)` says which.
+        rep: "sda" or "event2vec", in place of the network that forecasts.
+        out, overwrite, resume: The folder to write; whether to replace it, or continue the training that stopped there.
+    """
+    given = {**keywords, "rep": rep, "out": out}
+    with claim_out(data, given):
+        return pretrain_and_save(
+            *read_keywords(data, given), Path(out), until=until, reserve=reserve, overwrite=overwrite, resume=resume
+        )
 
 
 load_model = Model.load

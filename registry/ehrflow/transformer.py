@@ -15,6 +15,7 @@ from ehrflow.engine.fold import fit_steps
 from ehrflow.engine.loading import timelines_for
 from ehrflow.engine.parallel import running
 from ehrflow.engine.pickling import Unsaved
+from ehrflow.studies.reuse import Reuse, units_of
 from ehrflow_core import LEAST_PATIENTS, TIME, DataError, Matrix, Records, Timelines, unit_label
 
 
@@ -25,6 +26,8 @@ class PatientTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     was known of those patients by those cutoffs. A date as a cutoff means the end of that day.
 
     `rep` is written as on the command line; `options` are like `{"sda.layers": 2}`.
+
+    Any row may be a test, so with `rep="pretrained"` every row must be one whose future pretraining did not see.
 
     A pickle holds what was learned, and no records. After loading one, give it some with `set_params(records=...)`.
     """
@@ -50,7 +53,8 @@ class PatientTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         settings = Settings.of({**(self.options or {}), "seed": self.seed})
         steps = parse_representers(self.rep, settings)
         self._prepared: tuple[Records, Timelines] | None = None
-        self.units_: dict[str, str] = {}
+        self.reuses_ = Reuse.among(part for step in steps for part in step.walk())
+        self.units_ = units_of(self.reuses_)
         # A patient counts once, as in a study, so that one with many rows cannot put a code in a vocabulary.
         latest = self._cases(X).group_by("patient", maintain_order=True).max()
         histories, fitted = self._timelines(steps).cut(latest), dict[str, Step]()
@@ -62,6 +66,7 @@ class PatientTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         patients = whole.events.rows.group_by("code").agg(pl.col("patient").n_unique())
         shared = set(whole.events.codes["key"].gather(patients.filter(pl.col("patient") >= LEAST_PATIENTS)["code"]))
         self.units_ = {key: unit_label(unit) for key, unit in self._records().usual_units().items() if key in shared}
+        self.units_ |= units_of(self.reuses_)
         self.names_ = transform(self.steps_, histories.take(slice(1))).names
         return self
 
@@ -105,4 +110,7 @@ class PatientTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         cutoffs = cases["cutoff"].cast(TIME)
         if cases["cutoff"].dtype == pl.Date:
             cutoffs = cutoffs.dt.offset_by("86399s")
-        return pl.DataFrame({"patient": patients, "cutoff": cutoffs})
+        cases = pl.DataFrame({"patient": patients, "cutoff": cutoffs})
+        for reuse in getattr(self, "reuses_", ()):  # An earlier version's pickle has none.
+            reuse.require_unseen(cases, self._records())
+        return cases

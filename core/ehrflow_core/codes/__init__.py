@@ -21,6 +21,7 @@ from ehrflow_core.codes.names import search_terms
 from ehrflow_core.codes.selection import Selection, select_diagnoses, select_groups
 from ehrflow_core.codes.spans import with_lists
 from ehrflow_core.codes.tidying import tidy_codes
+from ehrflow_core.codes.vocabularies import in_vocabulary
 
 __all__ = [
     "CCS",
@@ -37,6 +38,7 @@ __all__ = [
     "group_codes",
     "has_open_short_codes",
     "icd_titles",
+    "in_vocabulary",
     "is_foreign_diagnosis",
     "link_concepts",
     "name_codes",

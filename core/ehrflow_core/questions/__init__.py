@@ -12,6 +12,7 @@ from ehrflow_core.questions.folds import (
     resamples_option,
     shuffle_patients,
 )
+from ehrflow_core.questions.follow_up import Observation
 from ehrflow_core.questions.given_cases import read_meds_labels, with_cases
 from ehrflow_core.questions.labels import Labelled, Labeller, in_window, known_by, stacked
 from ehrflow_core.questions.occurrences import (
@@ -22,6 +23,7 @@ from ehrflow_core.questions.occurrences import (
     matching_rows,
     outcomes_of,
 )
+from ehrflow_core.questions.pretraining import Crowd, IsPretrained, Pretraining, Pretrains
 from ehrflow_core.questions.rules import COMPARISONS, listed, read_horizons, read_outcomes, read_rule, with_lists_read
 from ehrflow_core.questions.stays import admissions, deaths
 from ehrflow_core.questions.targets import choose_diseases
@@ -32,10 +34,15 @@ __all__ = [
     "COMPARISONS",
     "GIVEN",
     "LAST_RECORD",
+    "Crowd",
     "Design",
+    "IsPretrained",
     "Labelled",
     "Labeller",
     "Moment",
+    "Observation",
+    "Pretraining",
+    "Pretrains",
     "admissions",
     "choose_diseases",
     "code_keys",

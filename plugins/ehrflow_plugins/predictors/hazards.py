@@ -27,12 +27,14 @@ class Hazards:
         if (follow_up := labels.follow_up) is None:
             return cls(labels.values[:, :, None], weights_of(labels).astype(np.float32)[:, :, None])
         ends = np.array(follow_up.horizons, np.float64)
-        values = np.zeros((*follow_up.days.shape, len(ends)), np.bool_)
+        # Outcome by outcome in memory, which with hundreds of them is several times faster.
+        by_outcome = [np.ascontiguousarray(part.T) for part in (follow_up.days, follow_up.cause)]
+        values = np.zeros((*by_outcome[0].shape, len(ends)), np.bool_)
         weights = np.zeros(values.shape, np.float32)
-        for outcome, (days, cause) in enumerate(zip(follow_up.days.T, follow_up.cause.T, strict=True)):
+        for outcome, (days, cause) in enumerate(zip(*by_outcome, strict=True)):
             if len(rows := np.flatnonzero(~np.isnan(days))):
-                values[rows, outcome], weights[rows, outcome] = _intervals(days[rows], cause[rows], ends)
-        return cls(values, weights)
+                values[outcome, rows], weights[outcome, rows] = _intervals(days[rows], cause[rows], ends)
+        return cls(values.swapaxes(0, 1).copy(), weights.swapaxes(0, 1).copy())
 
     def take(self, rows: Ints) -> Self:
         return evolve(self, values=self.values[rows], weights=self.weights[rows])

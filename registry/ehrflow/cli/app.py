@@ -14,7 +14,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from ehrflow.cli import data, models, on_stop, plugins, studies
+from ehrflow.cli import data, models, on_stop, plugins, pretraining, studies
 from ehrflow.cli.flags import PLUGIN_FLAGS, with_settings
 from ehrflow.cli.screen import fail, progress, show_line
 from ehrflow.config.discovery import catalogue
@@ -33,6 +33,7 @@ _COMMANDS: list[tuple[str, Callable[..., None], dict[str, Any]]] = [
     ("Study", studies.compare, {"Pipelines": ("pipelines", "covariates")} | _STUDY),
     ("Study", studies.tune, _PIPELINE | {"Search": SEARCH} | _STUDY),
     ("Model", models.fit, _PIPELINE | _STUDY),
+    ("Model", pretraining.pretrain, {"Pipeline": ("rep",)} | _DATA),
     ("Model", models.predict, _SCORING),
     ("Model", models.validate, _STUDY),
     ("Model", models.recalibrate, _DATA | {"Question": ("cases",)}),

@@ -70,6 +70,10 @@ def pipelines_of(settings: Settings) -> list[Pipeline]:
         )
     pred = settings.pred or DEFAULT_PREDICTOR
     rep = settings.rep
+    reused = [name for name in settings.options if hasattr(catalogue().find(name).target, "pretraining")]
+    if rep is None and reused:
+        # The default predictor keeps the study's own columns to fall back on. Another would drown in them.
+        rep = "+".join([DEFAULT_REPRESENTER] * (pred == DEFAULT_PREDICTOR) + reused)
     if rep is None:
         able = _able_to_feed(needs_of(_step(pred, "predictor", settings).plugin))
         rep = DEFAULT_REPRESENTER if DEFAULT_REPRESENTER in able or not able else able[0]

@@ -25,6 +25,7 @@ from ehrflow_core import (
     ScoresHeldOut,
 )
 from ehrflow_core.metrics import calibrate, calibrate_censored
+from ehrflow_core.questions import IsPretrained
 
 _CALIBRATION_FOLDS = 3
 # Extra rows of each kind are limited to this, or to the size of the study's own cases if that is more.
@@ -131,16 +132,24 @@ class Fold:
         self._seconds[f"transform {key_of(pipeline.representers)}"] += time.perf_counter() - start
         return features
 
+    def _labels(self, pipeline: Pipeline, rows: Ints) -> Labels:
+        """A case whose future a pretrained representer saw still teaches, and neither calibrates nor blends."""
+        labels, foreseen = self.study_data.study.labels_of(rows), self.study_data.foreseen
+        if foreseen is None or not any(isinstance(step.plugin, IsPretrained) for step in pipeline.predictor.walk()):
+            return labels
+        return evolve(labels, extra=labels.extra | foreseen[rows], foreseen=foreseen[rows])
+
     def _training_rows(self, pipeline: Pipeline) -> tuple[Features, Labels]:
         study_data, study = self.study_data, self.study_data.study
         if not pipeline.learns_from_extras or study_data.whole_present is None:
-            return self._represent(pipeline, "training", study.cases[self._training]), study.labels_of(self._training)
+            features = self._represent(pipeline, "training", study.cases[self._training])
+            return features, self._labels(pipeline, self._training)
         rows = np.concatenate([self._training, self._affordable(study.cases, study_data.rows("extra", self._kept))])
         chosen = self._affordable(study_data.whole, self._beyond(study.cases[rows]))
         cases = pl.concat(
             [study.cases[rows].select("patient", "since", "cutoff"), study_data.whole[chosen]], how="diagonal"
         )
-        labels, unlabelled = study.labels_of(rows), ((0, len(chosen)), (0, 0))
+        labels, unlabelled = self._labels(pipeline, rows), ((0, len(chosen)), (0, 0))
         if (follow_up := labels.follow_up) and labels.weights is not None:
             days, cause = (
                 np.pad(follow_up.days, unlabelled, constant_values=np.nan),
@@ -156,6 +165,7 @@ class Fold:
             present=np.concatenate([labels.present, study_data.whole_present[chosen]]),
             patients=cases["patient"].to_numpy(),
             extra=np.pad(labels.extra, unlabelled[0], constant_values=True),
+            foreseen=None if labels.foreseen is None else np.pad(labels.foreseen, unlabelled[0]),
         )
 
     def _beyond(self, cases: pl.DataFrame) -> Ints:

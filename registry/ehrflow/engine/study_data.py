@@ -17,6 +17,8 @@ class StudyData:
     whole: pl.DataFrame  # a case for each patient who may be learned from, cut at their last record
     whole_present: Bools | None  # what they have had, if a predictor learns from extras
     units: dict[str, str]  # `Records.usual_units`
+    foreseen: Bools | None = None  # the cases whose futures a pretrained representer learned from
+    pretrained: str = ""  # tells one pretrained model from another at the same path
 
     @classmethod
     def of(cls, records: Records, timelines: Timelines, study: Study, *, extras: bool) -> "StudyData":

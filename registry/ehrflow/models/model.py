@@ -13,9 +13,9 @@ from ehrflow.engine.fitted import FittedPipeline
 from ehrflow.engine.fold import Fold
 from ehrflow.engine.loading import InMemory
 from ehrflow.engine.parallel import notices_of, running
-from ehrflow.engine.state import fitted_class
 from ehrflow.engine.study_data import StudyData
 from ehrflow.studies.preparation import prepare
+from ehrflow.studies.reuse import Reuse, units_of
 from ehrflow_core import (
     KINDS,
     LEAST_PATIENTS,
@@ -28,6 +28,7 @@ from ehrflow_core import (
     unit_label,
 )
 from ehrflow_core.codes import Coding, find_disease
+from ehrflow_core.outputs import fitted_class
 from ehrflow_core.questions import GIVEN, outcomes_of
 
 _OF_ONE_STUDY = ("data", "cases", "test-from", "test-by", "threshold")
@@ -106,6 +107,7 @@ def fit_model(settings: Settings, data: InMemory, progress: Progress | None, *, 
         notes = [part.card_note for part in (*plugins, *fitted.parts) if isinstance(part, HasCardNote)]
         if any(getattr(plugin, "min_patients", LEAST_PATIENTS) < LEAST_PATIENTS for plugin in plugins):
             notes.append(f"min-patients is below {LEAST_PATIENTS}, so the model may name codes that point to a person.")
+        pretrained_units = units_of(Reuse.among(pipeline.predictor.walk()))
         return Model(
             pipeline=fitted,
             study_file={name: value for name, value in result.study_file.items() if name not in _OF_ONE_STUDY},
@@ -121,7 +123,8 @@ def fit_model(settings: Settings, data: InMemory, progress: Progress | None, *, 
                 known.to_list(),
                 [tally["reason"] for tally in result.data["rules_applied"]],
             ),
-            units={key: unit_label(study_data.units[key]) for key in known if key in study_data.units},
+            units={key: unit_label(study_data.units[key]) for key in known if key in study_data.units}
+            | pretrained_units,
             training=training | {"cases": len(study_data.rows("trains", everyone)), "kinds": _kinds(study_data)},
             card_notes=tuple(dict.fromkeys([*notes, *notices_of(context)])),
         )

@@ -15,14 +15,13 @@ from ehrflow.config.pipelines import Step
 from ehrflow.config.settings import Settings
 from ehrflow.engine.fitted import FittedPipeline
 from ehrflow.engine.loading import InMemory
-from ehrflow.engine.state import Arrays, fitted_class, pack, unpack
 from ehrflow.models.card import model_card
 from ehrflow.models.migration import migrated
 from ehrflow.models.model import Model, fit_model
 from ehrflow_core import ModelError, Progress
 from ehrflow_core.codes import Coding
 from ehrflow_core.metrics import Calibration
-from ehrflow_core.outputs import FolderKind, check_folder, new_folder
+from ehrflow_core.outputs import Arrays, FolderKind, check_folder, fitted_class, new_folder, pack, unpack
 
 FORMAT = 2
 FILES = FolderKind(needs=("model.json", "arrays.npz"), others=("card.md",))

@@ -16,6 +16,7 @@ from ehrflow.models.question import ask_again, columns_for
 from ehrflow.models.vocabulary import AdaptedRecords
 from ehrflow.studies.preparation import check_columns, describe, design
 from ehrflow.studies.results import StudyResult
+from ehrflow.studies.reuse import Reuse, without_leaks
 from ehrflow.studies.runner import Output, pool
 from ehrflow_core import Context, DataError, OptionError, Progress, Question
 from ehrflow_core.questions import GIVEN
@@ -51,6 +52,7 @@ def validation_on(
         raise OptionError("This model was fitted on given cases. Name this data's with --cases FILE.")
     settings = with_evaluator(settings, labels=records.labels is not None)
     study = design(settings, adapted.labelled, question, context)
+    study = without_leaks(study, records, Reuse.among(model.pipeline.predictor.walk(), settings), context)
     columns = columns_for(model, study.diseases["disease"].to_list(), study.horizons)
     study = evolve(
         study, diseases=model.columns[columns].drop("horizon"), patient_folds=np.minimum(study.patient_folds, 0)

@@ -9,11 +9,10 @@ from attrs import evolve, frozen
 
 from ehrflow.engine.loading import events_by_code, timelines_for
 from ehrflow.models.model import Model
-from ehrflow_core import ICD9, ICD10, Context, DataError, ReadsNotes, Records, Tally, Timelines, code_key, split_keys
+from ehrflow_core import Context, DataError, ReadsNotes, Records, Tally, Timelines, code_key, split_keys
 from ehrflow_core.assemble import TABLE_OF_KIND
-from ehrflow_core.codes import translate_codes
+from ehrflow_core.codes import in_vocabulary
 
-_SHORTEST_ICD_CODE, _LONGEST_ICD_CODE = 3, 7
 _MAIN_SHARE = 0.1
 _ASSUMED_SHARE, _MOST_SHARE, _BY_CHANCE = 0.5, 0.8, 0.001
 
@@ -78,21 +77,7 @@ def _lacking(model: Model, records: Records) -> str:
 
 
 def adapt(records: Records, known_keys: Sequence[str]) -> Records:
-    """The records in the model's ICD version, with each unknown diagnosis cut to the longest prefix that it knows.
-
-    Each code is treated by itself, so a patient's risks do not depend on who else is in the data.
-    """
-    known, codes = pl.Series(known_keys, dtype=pl.String), records.codes
-    versions = set(split_keys(known).filter(kind="diagnosis")["system"]) & {ICD9, ICD10}
-    if len(versions) == 1:
-        codes = translate_codes(codes, versions.pop())
-    is_icd = (pl.col("kind") == "diagnosis") & pl.col("system").is_in([ICD9, ICD10])
-    prefixes = [pl.col("code").str.head(length) for length in range(_LONGEST_ICD_CODE, _SHORTEST_ICD_CODE - 1, -1)]
-    matches = [
-        pl.when(is_icd & pl.concat_str("kind", "system", prefix, separator=":").is_in(known.implode())).then(prefix)
-        for prefix in prefixes
-    ]
-    codes = codes.with_columns(code=pl.coalesce(*matches, "code"))
+    codes = in_vocabulary(records.codes, known_keys)
     return records if codes.equals(records.codes) else records.recode(codes)
 
 

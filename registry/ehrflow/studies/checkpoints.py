@@ -3,18 +3,15 @@
 import hashlib
 import json
 import shutil
-import zipfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 from attrs import frozen
 
-from ehrflow.engine.state import pack, unpack
 from ehrflow.engine.study_data import StudyData
-from ehrflow_core import Notice, OptionError
-from ehrflow_core.outputs import new_file
+from ehrflow_core import ModelError, Notice, OptionError
+from ehrflow_core.outputs import new_file, read_archive, write_archive
 
 CHECKPOINTS, SIGN = ".unfinished", "UNFINISHED.txt"
 _SIGN_TEXT = f"""This study has not finished. The hidden folder {CHECKPOINTS} holds its patients' scores so far.
@@ -39,6 +36,7 @@ def fingerprint(study_data: StudyData, patient_ids: pl.Series) -> str:
         *([study.follow_up.days] if study.follow_up else ()),
     ):
         digest.update(array.tobytes())
+    digest.update(study_data.pretrained.encode())
     return digest.hexdigest()
 
 
@@ -62,27 +60,27 @@ class Checkpoints:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.out / SIGN).touch(mode=0o600)
         (self.out / SIGN).write_text(_SIGN_TEXT, encoding="utf-8")
-        content, arrays = pack(value)
         said = [(notice, notice.about) for notice in notices]
-        header = json.dumps({"settings": self.settings, "data": self.data, "notices": said, "content": content})
         with new_file(self._path(fold)) as draft:
-            np.savez(draft, header=np.frombuffer(header.encode(), np.uint8), **arrays)
+            write_archive(draft, {"settings": self.settings, "data": self.data, "notices": said}, value)
 
     def read(self, fold: int, kind: Any) -> tuple[Any, list[Notice]] | None:
         """The fold and its notices, or None if it did not finish."""
         if not (path := self._path(fold)).exists():
             return None
+        notices: list[Notice] = []
+
+        def check(header: dict[str, Any]) -> None:
+            if changed := ", ".join(_changed(header["settings"], json.loads(json.dumps(self.settings)))):
+                raise OptionError(f"Cannot resume {self.out}: the settings have changed ({changed}). {_REMEDY}")
+            if header["data"] != self.data:
+                raise OptionError(f"Cannot resume {self.out}: the data has changed since the study stopped. {_REMEDY}")
+            notices.extend(Notice(*said) for said in header["notices"])
+
         try:
-            with path.open("rb") as file:
-                arrays = dict(np.load(file, allow_pickle=False))
-            header = json.loads(arrays["header"].tobytes())
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
-            raise OptionError(f"Cannot resume: {path} is damaged. Delete it, and that fold is run again.") from None
-        if changed := _changed(header["settings"], json.loads(json.dumps(self.settings))):
-            raise OptionError(f"Cannot resume {self.out}: the settings have changed ({', '.join(changed)}). {_REMEDY}")
-        if header["data"] != self.data:
-            raise OptionError(f"Cannot resume {self.out}: the data has changed since the study stopped. {_REMEDY}")
-        return unpack(header["content"], arrays, kind), [Notice(*said) for said in header["notices"]]
+            return read_archive(path, kind, check, "Delete it, and that fold is run again."), notices
+        except ModelError as error:
+            raise OptionError(f"Cannot resume: {error}") from None
 
 
 def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[str]:

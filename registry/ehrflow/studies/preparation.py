@@ -19,6 +19,7 @@ from ehrflow.engine.loading import (
 )
 from ehrflow.engine.study_data import StudyData
 from ehrflow.studies.results import StudyResult
+from ehrflow.studies.reuse import Reuse, in_their_units, with_reuse, without_leaks
 from ehrflow_core import SUBGROUP, Context, DataError, Progress, Question, Records, Study, Tally
 from ehrflow_core.codes import has_open_short_codes, with_short_codes_settled
 from ehrflow_core.questions import code_keys, find_outcomes, refuse_giveaways, subgroup_at, undated
@@ -33,7 +34,9 @@ def prepare(
     steps = [step for pipeline in pipelines for step in pipeline.predictor.walk()]
     extras = any(pipeline.learns_from_extras for pipeline in pipelines)
     question = evolve(question_of(settings), extras=extras)
+    reuses = Reuse.among(steps)
     with opened(settings, data, context) as records:
+        records = in_their_units(records, reuses)
         records, question = with_given_cases(records, settings, question, context)
         settings = with_evaluator(settings, labels=records.labels is not None)
         if has_open_short_codes(records.codes, question.grouping):
@@ -42,10 +45,12 @@ def prepare(
                 records, design(settings, records, question, evolve(context, progress=Progress()))
             )
         study = design(settings, records, question, context)
+        if command != "fit":
+            study = without_leaks(study, records, reuses, context)
         timelines, passed_over = timelines_for(records, plugins := [step.plugin for step in steps], context)
     check_columns(records, study, plugins, context)
     result = describe(command, settings, records, study, [step.name for step in steps], passed_over, context)
-    return StudyData.of(records, timelines, study, extras=extras), result
+    return with_reuse(StudyData.of(records, timelines, study, extras=extras), records, reuses, context), result
 
 
 def design(settings: Settings, records: Records, question: Question, context: Context) -> Study:

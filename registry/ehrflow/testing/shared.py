@@ -13,9 +13,9 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 
 from ehrflow.config.options import configure, resolved
-from ehrflow.engine.state import fitted_class, pack, unpack
 from ehrflow.testing import data
 from ehrflow_core import Context, Floats, Ints, Records
+from ehrflow_core.outputs import fitted_class, pack, unpack
 
 _EXAMPLES = 12
 

@@ -8,6 +8,7 @@ import pytest
 from attrs import evolve, frozen
 from hypothesis import given
 
+import ehrflow
 from ehrflow.config.discovery import catalogue
 from ehrflow.config.options import configure, options_of
 from ehrflow.testing import ContractError, check_plugin, checks_for, records, sample_records
@@ -55,6 +56,10 @@ def test_built_in(plugin, request):
     if plugin.name == "death":
         died = pl.when(pl.int_range(pl.len()) % 3 == 0).then(pl.datetime(2100, 1, 1))
         data = evolve(sample_records(), patients=sample_records().patients.with_columns(death=died))
+    if plugin.name == "pretrained":
+        options["model"] = request.getfixturevalue("tmp_path") / "model"
+        request.getfixturevalue("monkeypatch").setattr(f"{plugin.target.__module__}._training._MOST_PASSES", 1)
+        ehrflow.pretrain(request.getfixturevalue("records"), out=options["model"], progress=False)
     check_plugin(configure(plugin.target, options, "--"), data=data, argument=ARGUMENTS.get(plugin.name, ""))
 
 

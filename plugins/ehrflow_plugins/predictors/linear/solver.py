@@ -169,6 +169,7 @@ def solve(
     *,
     loss: Loss = LOGISTIC,
     start: Linear | None = None,
+    offsets: Floats | None = None,
     tolerance: float = 0.01,
     advance: Callable[[int], None] = lambda steps: None,
 ) -> Linear:
@@ -177,6 +178,7 @@ def solve(
     `penalty` is scikit-learn's 1 / C: one number, one a disease, or (columns, diseases). It spares the intercept.
     A disease is finished when a Newton step was expected
     to gain less than `tolerance`; one with a single class gets a constant. `advance(0)` is called at every pass.
+    `offsets`, shaped like `values` and near 0 on average, are added to the margins.
     """
     diseases = values.shape[1]
     positives, negatives = ((weights * side).sum(axis=0, dtype=np.float64) for side in (values, ~values))
@@ -191,7 +193,9 @@ def solve(
     def solve_block(block: Ints) -> None:
         signs = values.take(block, axis=1) * np.float32(2) - 1
         problem = _Problem(design, loss, signs, weights.take(block, axis=1).astype(np.float32), penalties[:, block])
-        coefficients[:, block] = _minimise(problem, coefficients.take(block, axis=1), tolerance, advance)
+        first = coefficients.take(block, axis=1)
+        margins = design.times(first) if offsets is None else design.times(first) + offsets.take(block, axis=1)
+        coefficients[:, block] = _minimise(problem, first, signs * margins, tolerance, advance)
 
     context.threads(solve_block, np.array_split(learnable, max(-(-len(learnable) // _DISEASES_A_BLOCK), 1)))
     return Linear(coefficients[:-1] / design.scales[:, None], coefficients[-1] - design.means @ coefficients[:-1])
@@ -221,9 +225,10 @@ class _Problem:
         return result
 
 
-def _minimise(problem: _Problem, coefficients: Floats, tolerance: float, advance: Callable[[int], None]) -> Floats:
+def _minimise(
+    problem: _Problem, coefficients: Floats, agreement: Floats, tolerance: float, advance: Callable[[int], None]
+) -> Floats:
     result, active = coefficients.copy(), np.arange(coefficients.shape[1])
-    agreement = problem.signs * problem.design.times(coefficients)
     objective = problem.objective(coefficients, agreement)
     for _ in range(_MOST_NEWTON_STEPS):
         if not len(active):

@@ -10,6 +10,7 @@ from ehrflow_plugins.predictors.hazards import Hazards, cumulative_risks
 from ehrflow_plugins.predictors.linear.solver import Linear
 from ehrflow_plugins.predictors.multitask.blend import centre_folds, shares_of, shifts_to_match
 from ehrflow_plugins.predictors.multitask.families import Families
+from ehrflow_plugins.predictors.multitask.head import own_features, with_head
 from ehrflow_plugins.predictors.multitask.model import FittedMultitask, Inputs
 from ehrflow_plugins.predictors.multitask.regression import Regression
 from ehrflow_plugins.predictors.multitask.training_set import TrainingSet, fullest_rows
@@ -65,7 +66,10 @@ class Multitask:
         if not self.earlier_cutoffs:
             used = np.flatnonzero(~labels.extra | ~hazards.labelled)
             features, labels, hazards = features.take(used), labels.take(used), hazards.take(used)
-        fitted, held_out = self._fit(features, labels, hazards, context)
+        fitted, held_out = self._fit(own_features(features), labels, hazards, context)
+        if features.forecasts:
+            head, held_out = with_head(features, labels, hazards, held_out, context)
+            fitted = evolve(fitted, head=head)
         scores[used] = cumulative_risks(held_out, fitted.intervals)
         return fitted, scores
 

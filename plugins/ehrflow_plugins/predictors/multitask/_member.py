@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,6 +51,9 @@ class _Weights:
         self._state = [torch.zeros_like(value)], [torch.zeros_like(value)], list[Tensor](), [value.new_zeros(())]
         self._rate, self._decay = rate, decay
 
+    def tensors(self) -> list[Tensor]:
+        return [self.value.detach(), self.average, *(tensor for part in self._state for tensor in part)]
+
     @torch.no_grad()
     def descend(self, gradient: Tensor, rate_factor: float, decay_factor: float, share: float) -> None:
         adamw(
@@ -69,15 +73,21 @@ class _Weights:
 
 
 class Member:
-    """Learns from the `allowed` rows. All the rows of a patient must be allowed, or none."""
+    """Learns from the `allowed` rows. All the rows of a patient must be allowed, or none.
 
-    def __init__(self, sampler: Sampler, allowed: Bools, architecture: Architecture, rng: np.random.Generator):
+    Where the data is `scale` times what the sampler holds, `feed` it one part after another.
+    """
+
+    def __init__(
+        self, sampler: Sampler, allowed: Bools, architecture: Architecture, rng: np.random.Generator, scale: int = 1
+    ):
         self._sampler, self._architecture, self._rng, self.steps = sampler, architecture, rng, 0
+        self._scale = scale
         data, links = sampler.data, sampler.links
-        self.regularisation = given = Regularisation.for_cases(len(data.labelled))
+        self.regularisation = given = Regularisation.for_cases(len(data.labelled) * scale)
         self._task_weights = 1, given.fill_in_weight, given.recall_weight
         labelled, timelines = self.learn_from(allowed)
-        self._easing = max(given.easing * _batch_size(labelled), 25)
+        self._easing = max(given.easing * self._batch_size(labelled), 25)
         self._eased_until = np.inf
         _, self._outcomes, self._intervals = data.hazards.values.shape
 
@@ -88,7 +98,7 @@ class Member:
         # Uncentred, the columns that most patients have would act as one huge bias.
         rows = data.inputs[rng.permutation(labelled)[:_ROWS_FOR_MEANS]]
         self._means = self._tensor(damping(rows.power(2).sum(axis=1)) @ rows / np.float32(rows.shape[0]))
-        worth = len(labelled) + _WORTH_OF_A_TIMELINE * len(timelines)
+        worth = scale * (len(labelled) + _WORTH_OF_A_TIMELINE * len(timelines))
         self._weights = self._start(labelled, min(given.decay * (_AT_ROWS / worth) ** 0.5, _STRONGEST_DECAY))
         self.remember()
 
@@ -98,11 +108,11 @@ class Member:
         labelled = data.labelled[allowed[data.labelled]]
         timelines = data.timelines[allowed[data.timelines] & architecture.fill_in]
         pairs = data.pairs[allowed[data.pairs[:, 0]] & architecture.recall]
-        batch = _batch_size(labelled)
+        batch = self._batch_size(labelled)
         self.steps_an_epoch = len(labelled) / batch
         sizes = (
             batch,
-            np.clip(self.regularisation.fill_in_batch * _batch_size(timelines), batch, 3 * batch),
+            np.clip(self.regularisation.fill_in_batch * self._batch_size(timelines), batch, 3 * batch),
             0.4 * batch,
         )
         self._batches = {
@@ -111,6 +121,26 @@ class Member:
             if len(items)
         }
         return labelled, timelines
+
+    def _batch_size(self, rows: Ints) -> float:
+        return _BATCH * float(np.sqrt(max(len(rows), 1) * self._scale))
+
+    def feed(self, sampler: Sampler, rng: np.random.Generator) -> None:
+        """Learn from all of another part of the data, with the same columns and outputs."""
+        self._sampler, self._rng = sampler, rng
+        self.learn_from(np.ones(len(sampler.data.hazards.values), np.bool_))
+
+    def state(self) -> dict[str, Any]:
+        """What training has changed, as plain data."""
+        arrays = {name: list(map(_array, weights.tensors())) for name, weights in self._weights.items()}
+        return {"steps": self.steps, "weights": arrays}
+
+    @torch.no_grad()
+    def restore(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        for name, weights in self._weights.items():
+            for tensor, array in zip(weights.tensors(), state["weights"][name], strict=True):
+                tensor.copy_(self._tensor(array))
 
     def remember(self) -> None:
         self._remembered = self.steps, deepcopy(self._weights)
@@ -146,7 +176,7 @@ class Member:
             "interval": (np.zeros((by_interval.size, units)), 0.3, decay),
             "interval_bias": ((by_interval - by_interval[:, :1]).ravel(), 1, 0),
         }
-        base_rate = _LEARNING_RATE * min(_batch_size(labelled) / _AT_BATCH, 1) ** 0.5
+        base_rate = _LEARNING_RATE * min(self._batch_size(labelled) / _AT_BATCH, 1) ** 0.5
         return {
             name: _Weights(self._tensor(value.astype(np.float32)), base_rate * rate, decay)
             for name, (value, rate, decay) in start.items()
@@ -252,10 +282,6 @@ class Member:
                 _array(weights["second_to_first"] @ output.T),
             ),
         )
-
-
-def _batch_size(rows: Ints) -> float:
-    return _BATCH * float(np.sqrt(len(rows)))
 
 
 def _dropout(count: int, share: float, rng: np.random.Generator) -> Floats:

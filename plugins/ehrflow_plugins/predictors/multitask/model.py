@@ -8,6 +8,7 @@ from attrs import frozen
 from ehrflow_core import Curve, Features, Floats, Ints, Matrix
 from ehrflow_plugins.predictors.hazards import cumulative_risks
 from ehrflow_plugins.predictors.linear.solver import Linear, column_scales
+from ehrflow_plugins.predictors.multitask.head import Head, own_features
 from ehrflow_plugins.predictors.sampling import commonest_columns, filled_rows
 from ehrflow_plugins.predictors.trees.gbm import FittedGbm
 
@@ -102,13 +103,15 @@ class Network:
     def margins(self, inputs: Matrix) -> Floats:
         margins = np.empty((inputs.shape[0], len(self.output.intercepts)), np.float32)
         for start in range(0, len(margins), _ROWS_A_BATCH):
-            rows = inputs[start : start + _ROWS_A_BATCH]
-            factors = damping(rows.power(2).sum(axis=1))[:, None]
-            units = _gelu(rows @ self.hidden.weights * factors + self.hidden.intercepts)
-            found = self.output.margins(units) + (rows @ self.direct).toarray()
-            found += _gelu(self.second.hidden.margins(units)) @ self.second.output
-            margins[start : start + _ROWS_A_BATCH] = found
+            margins[start : start + _ROWS_A_BATCH] = self.forward(inputs[start : start + _ROWS_A_BATCH])[2]
         return margins
+
+    def forward(self, rows: Matrix) -> tuple[Floats, Floats, Floats]:
+        """Each layer's units, and the log-odds."""
+        factors = damping(rows.power(2).sum(axis=1))[:, None]
+        first = _gelu(rows @ self.hidden.weights * factors + self.hidden.intercepts)
+        second = _gelu(self.second.hidden.margins(first))
+        return first, second, self.output.margins(first) + (rows @ self.direct).toarray() + second @ self.second.output
 
 
 def _gelu(sums: Floats) -> Floats:
@@ -130,6 +133,7 @@ class FittedMultitask:
     tree_share: float = 0.0
     intervals: int = 1
     shifts: Floats | None = None
+    head: Head | None = None  # on a pretrained model, whose columns the parts then do not read
 
     def margins(self, matrix: Matrix) -> Floats:
         parts = []
@@ -143,4 +147,7 @@ class FittedMultitask:
         return margins if self.shifts is None else margins + self.shifts
 
     def predict(self, features: Features) -> Floats:
-        return cumulative_risks(self.margins(features.matrix), self.intervals)
+        margins = self.margins(own_features(features).matrix)
+        if self.head and features.forecasts:
+            margins += self.head.share * (self.head.margins(features, features.forecasts) - margins)
+        return cumulative_risks(margins, self.intervals)

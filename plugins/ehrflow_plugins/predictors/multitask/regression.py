@@ -16,12 +16,26 @@ _EVEN_SHARE = 0.25  # of the prior variance, when the rest follows the first fit
 
 
 class Regression:
-    """A model for each fold from 0 up, which does not see that fold. They are solved together, in one pass."""
+    """A model for each fold from 0 up, which does not see that fold. They are solved together, in one pass.
 
-    def __init__(self, matrix: Matrix, hazards: Hazards, folds: Ints, context: Context, advance: Callable[[int], None]):
+    `offsets`, (rows, outcomes), are added to the log-odds. With `even`, columns are penalised in their own units.
+    """
+
+    def __init__(
+        self,
+        matrix: Matrix,
+        hazards: Hazards,
+        folds: Ints,
+        context: Context,
+        advance: Callable[[int], None],
+        *,
+        offsets: Floats | None = None,
+        even: bool = False,
+    ):
         self._hazards, self._folds, self._context, self._advance = hazards, folds, context, advance
         (_, self._outcomes, self._intervals), self._width = hazards.values.shape, matrix.shape[1]
-        self._design = Design.of(stacked_rows(matrix, self._intervals))
+        self._offsets, stacked = offsets, stacked_rows(matrix, self._intervals)
+        self._design = Design.of(stacked, np.ones(stacked.shape[1], np.float32) if even else None)
         self._held_aside = [matrix[folds == fold] for fold in range(folds.max() + 1)]
         values, weights = hazards.stacked()
         seen = [np.tile(folds != fold, self._intervals)[:, None] for fold in range(folds.max() + 1)]
@@ -50,7 +64,7 @@ class Regression:
         margins = np.full((len(self._folds), self._outcomes * self._intervals), np.nan, np.float32)
         for fold, rows in enumerate(self._held_aside):
             margins[self._folds == fold] = self._by_interval(self._of_fold(models or self._models, fold)).margins(rows)
-        return margins
+        return margins if self._offsets is None else margins + self._offsets.repeat(self._intervals, axis=1)
 
     def on_all_rows(self) -> Linear:
         penalties = 1 / (1 / self._penalties).reshape(self._width, -1, self._outcomes).mean(axis=1)
@@ -71,7 +85,9 @@ class Regression:
     def _solve(self, values: Matrix, weights: Floats, penalties: Floats, start: Linear | None, enough: float) -> Linear:
         penalties = np.pad(penalties, ((0, self._intervals - 1), (0, 0)), constant_values=_INTERVAL_PENALTY)
         given = self._design, values, weights, penalties, self._context
-        return solve(*given, start=start, tolerance=enough, advance=self._advance)
+        copies = self._intervals, values.shape[1] // self._outcomes
+        offsets = None if self._offsets is None else np.tile(self._offsets, copies)
+        return solve(*given, start=start, offsets=offsets, tolerance=enough, advance=self._advance)
 
     def _of_fold(self, models: Linear, fold: int) -> Linear:
         own = slice(fold * self._outcomes, (fold + 1) * self._outcomes)

@@ -4,10 +4,14 @@ No class is named in what is stored. The class comes from the installed plugin's
 never choose code to run, and a plugin may move its classes without breaking saved models.
 """
 
+import datetime as dt
+import json
 import math
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, get_origin, get_type_hints
+from pathlib import Path
+from typing import Any, TypeVar, get_origin, get_type_hints
 
 import attrs
 import numpy as np
@@ -15,6 +19,7 @@ import numpy as np
 from ehrflow_core import ModelError, Saveable
 
 Arrays = dict[str, Any]
+Kind = TypeVar("Kind")
 
 
 def fitted_class(plugin: Any) -> type:
@@ -47,6 +52,8 @@ def _pack(value: Any, arrays: Arrays) -> Any:
         return {"$float": repr(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, dt.datetime):
+        return value.isoformat()
     if isinstance(value, bytes):
         return {"$bytes": _pack(np.frombuffer(value, np.uint8), arrays)}
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -73,6 +80,27 @@ def _pack(value: Any, arrays: Arrays) -> Any:
 def unpack(data: Any, arrays: Mapping[str, Any], kind: Any) -> Any:
     """The reverse of `pack`, as an instance of `kind`."""
     return _converter().structure(_revive(data, arrays), kind)
+
+
+def write_archive(path: Path, header: dict[str, Any], value: Any) -> None:
+    """The packed value as one .npz file, with a header of JSON data."""
+    content, arrays = pack(value)
+    text = json.dumps(header | {"content": content})
+    np.savez(path, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+def read_archive(path: Path, kind: type[Kind], check: Callable[[dict[str, Any]], None], remedy: str) -> Kind:
+    """`check` sees the header first, and may refuse the file. `remedy` is for a damaged one."""
+    try:
+        with path.open("rb") as file:
+            arrays = dict(np.load(file, allow_pickle=False))
+        header = json.loads(arrays["header"].tobytes())
+        content = header.pop("content")
+        check(header)
+        value: Kind = unpack(content, arrays, kind)
+    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile):
+        raise ModelError(f"{path} is damaged. {remedy}") from None
+    return value
 
 
 def _revive(data: Any, arrays: Mapping[str, Any]) -> Any:
@@ -108,4 +136,5 @@ def _converter() -> Any:
     converter.register_structure_hook_func(
         lambda kind: isinstance(kind, type) and issubclass(kind, Saveable), lambda value, kind: kind.from_state(value)
     )
+    converter.register_structure_hook(dt.datetime, lambda value, _: dt.datetime.fromisoformat(value))
     return converter
