@@ -7,7 +7,7 @@ from ehrflow_core import ENCOUNTERS, TIME, Ints, end_of_day
 from ehrflow_core.assemble.calendar import IMPOSSIBLE, Calendar
 from ehrflow_core.assemble.identifiers import ABSENT, EncounterIndex, Index
 from ehrflow_core.assemble.patients import one_row_each, others_of, with_patients
-from ehrflow_core.assemble.times import NO_TIME, column, reached, ticks
+from ehrflow_core.assemble.times import NO_TIME, by_patient, column, reached, ticks
 from ehrflow_core.tables import Tallies
 
 _TABLE = "encounters"
@@ -34,12 +34,14 @@ class DraftEncounters:
         )
         rows = with_patients(rows, pl.Series(index.find(given["patient_id"])), _TABLE, tallies)
         rows = tallies.leave_out(rows, pl.col("encounter_id").is_null(), _TABLE, "no encounter identifier")
-        rows = one_row_each(rows, ["patient", "encounter_id"], _TABLE, tallies)
+        if repeats := rows["encounter_id"].n_unique() < len(rows):
+            rows = one_row_each(rows, ["patient", "encounter_id"], _TABLE, tallies)
         rows = tallies.leave_out(rows, pl.col("start").is_null(), _TABLE, "no start")
         unborn = pl.col("start").dt.year() < patients["birth"].dt.year().gather(rows["patient"])
         rows = tallies.leave_out(rows, calendar.real(pl.col("start")).is_null() | unborn, _TABLE, IMPOSSIBLE)
-        shared = pl.col("encounter_id").is_duplicated()
-        tallies.count(rows, shared, _TABLE, "kept", "identifier is also used for another patient")
+        if repeats:
+            shared = pl.col("encounter_id").is_duplicated()
+            tallies.count(rows, shared, _TABLE, "kept", "identifier is also used for another patient")
 
         rows = rows.with_columns(late=(pl.col("start") > patients["death"].gather(rows["patient"])).fill_null(False))
         tallies.count(rows, pl.col("late"), _TABLE, "left out", "starts after the patient's death")
@@ -79,8 +81,9 @@ def days_as_encounters(days: pl.DataFrame, patients: pl.DataFrame) -> pl.DataFra
 
 
 def count_oddities(encounters: pl.DataFrame, patients: pl.DataFrame, tallies: Tallies) -> None:
-    overlaps = pl.col("start") <= pl.col("end").cum_max().shift().over("patient")
-    tallies.count(encounters, overlaps, _TABLE, "kept", "overlaps an earlier one: studies treat them as one stay")
+    starts, ends = (by_patient(encounters["patient"].to_numpy(), ticks(encounters[name])) for name in ("start", "end"))
+    overlaps = (starts[1:] <= np.maximum.accumulate(ends)[:-1]).sum()
+    tallies.add(_TABLE, "kept", "overlaps an earlier one: studies treat them as one stay", overlaps)
     age = (pl.col("start") - patients["birth"].gather(encounters["patient"])).dt.total_days() / 365.25
     for condition, reason in ((age > 120, "older than 120: age capped at 90"), (age < 0, "seen before birth: age 0")):
         tallies.add("patients", "adjusted", reason, encounters.filter(condition)["patient"].n_unique())

@@ -11,7 +11,7 @@ from ehrflow_core import EVENTS, Bools, Context, Ints
 from ehrflow_core.assemble.identifiers import ABSENT
 from ehrflow_core.assemble.sorting import order_by
 from ehrflow_core.assemble.staging import Columns
-from ehrflow_core.assemble.times import DAY, NO_TIME, SECOND, ticks
+from ehrflow_core.assemble.times import DAY, NO_TIME, SECOND, by_patient, ticks
 
 Result = TypeVar("Result")
 _BLOCK = 100_000  # rows; their working arrays stay in the processor's cache
@@ -126,12 +126,11 @@ class _Stays:
     def __init__(self, encounters: pl.DataFrame, coding_days: int) -> None:
         self._coding = coding_days * DAY
         self._patients = encounters["patient"].to_numpy()
-        self._starts = self._keys(self._patients, ticks(encounters["start"]))
+        self._starts = by_patient(self._patients, ticks(encounters["start"]))
         self._ends = np.append(ticks(encounters["end"]), NO_TIME)
         # Of the patient's encounters so far, the one that ends last.
-        leads = pl.col("end") == pl.col("end").cum_max().over("patient")
-        longest = encounters.select(pl.when(leads).then(pl.int_range(pl.len(), dtype=pl.Int32)).forward_fill())
-        self._longest = longest.to_series().to_numpy()
+        ends = by_patient(self._patients, self._ends[:-1])
+        self._longest = np.maximum.accumulate(np.arange(len(ends)) * (ends == np.maximum.accumulate(ends)))
 
     def hold(self, columns: Columns, rows: Ints, patients: Ints) -> None:
         """Make these rows known no earlier than the end of their encounter."""
@@ -140,7 +139,7 @@ class _Stays:
         if len(loose) and len(self._starts):
             # A bare date may lie anywhere in its day, and so inside a stay that began that afternoon.
             latest = np.where(times[loose] % DAY == 0, times[loose] + DAY - SECOND, times[loose])
-            begun = np.searchsorted(self._starts, self._keys(patients[loose], latest), "right") - 1
+            begun = np.searchsorted(self._starts, by_patient(patients[loose], latest), "right") - 1
             around = self._longest[begun]
             inside = (
                 (begun >= 0)
@@ -152,10 +151,3 @@ class _Stays:
         ends = self._ends.take(links)
         columns["known_at"][rows] = np.maximum(known_at, ends)
         columns["time"][rows] = np.where(times == NO_TIME, ends, times)
-
-    @staticmethod
-    def _keys(patients: Ints, times: Ints) -> Ints:
-        # 37 bits of seconds reach 2,000 years to either side of 1970, and leave room for 134 million patients.
-        seconds = (times // SECOND + 2**36).clip(0, 2**37 - 1)
-        keys: Ints = patients.astype(np.uint64) << np.uint64(37) | seconds.astype(np.uint64)
-        return keys

@@ -39,3 +39,11 @@ def known_at(frame: pl.DataFrame, midnight_is_date: bool) -> pl.Expr:
 def ticks(times: pl.Series) -> Ints:
     """Microseconds, with `NO_TIME` for null."""
     return times.to_physical().fill_null(NO_TIME).to_numpy()
+
+
+def by_patient(patients: Ints, times: Ints) -> Ints:
+    """Numbers that sort by patient, then by second."""
+    # 37 bits of seconds reach 2,000 years to either side of 1970, and leave room for 134 million patients.
+    seconds = (times // SECOND + 2**36).clip(0, 2**37 - 1)
+    keys: Ints = patients.astype(np.uint64) << np.uint64(37) | seconds.astype(np.uint64)
+    return keys

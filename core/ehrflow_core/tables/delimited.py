@@ -137,13 +137,16 @@ def _as_frame(table: Any) -> pl.DataFrame:
     """Left to itself, polars would hash every cell of a dictionary again."""
     columns = []
     for name, chunks in zip(table.column_names, table.columns, strict=True):
-        if hasattr(chunks.type, "index_type"):
-            cells = chunks.combine_chunks()
-            distinct = pl.Enum(pl.Series(cells.dictionary, dtype=pl.String))
-            places = pl.Series(name, cells.indices).cast(pl.Series(dtype=distinct).to_physical().dtype)
-            columns.append(places.cat.to(distinct))
-        else:
+        if not hasattr(chunks.type, "index_type"):
             columns.append(pl.Series(name, chunks))
+            continue
+        cells = chunks.combine_chunks()
+        places, values = pl.Series(name, cells.indices), pl.Series(name, cells.dictionary, dtype=pl.String)
+        if 4 * len(values) > len(places):  # Hardly any repeats.
+            columns.append(values.gather(places))
+        else:
+            distinct = pl.Enum(values)
+            columns.append(places.cast(pl.Series(dtype=distinct).to_physical().dtype).cat.to(distinct))
     return pl.DataFrame(columns)
 
 

@@ -47,6 +47,6 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
 
 def header_score(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, int]:
     """Highest for the row that is likeliest to be the header: the most wanted names, else the most cells."""
-    names = {plain(cell[:_LONGEST_NAME]) for cell in cells} - {""}
+    names = {cell if cell.isdecimal() else plain(cell[:_LONGEST_NAME]) for cell in cells if cell} - {""}
     found = len(names.intersection(wanted))
     return found, 0 if found else len(names)
