@@ -33,6 +33,7 @@ from ehrflow_core.questions import GIVEN, outcomes_of
 
 _OF_ONE_STUDY = ("data", "cases", "test-from", "test-by", "threshold")
 _LEAST_TO_FIT = 10
+_RECORDS_EMPTIED = 100
 
 
 @attrs.frozen(eq=False, kw_only=True, repr=False)
@@ -104,6 +105,7 @@ def fit_model(settings: Settings, data: InMemory, progress: Progress | None, *, 
         everyone = np.ones(len(result.patient_ids), dtype=bool)
         fitted = Fold(study_data, ~everyone, np.zeros(0, dtype=int), context).fit(pipeline)
         training = {name: result.data[name] for name in ("patients", "encounters", "events", "synthetic")}
+        training["reads_events"] = _reads_events(fitted, study_data)
         notes = [part.card_note for part in (*plugins, *fitted.parts) if isinstance(part, HasCardNote)]
         if any(getattr(plugin, "min_patients", LEAST_PATIENTS) < LEAST_PATIENTS for plugin in plugins):
             notes.append(f"min-patients is below {LEAST_PATIENTS}, so the model may name codes that point to a person.")
@@ -151,6 +153,14 @@ def _outcomes(study: Study) -> pl.DataFrame:
     outcomes = study.diseases.unique("disease", maintain_order=True)
     sexes = outcomes_of(study.occurrences)["sex"] if study.occurrences else None
     return outcomes.with_columns(sex=pl.lit(sexes, pl.String))
+
+
+def _reads_events(pipeline: FittedPipeline, study_data: StudyData) -> bool:
+    """False for a model such as age and sex, whose features stay the same when the longest records are emptied."""
+    timelines, cases = study_data.timelines, study_data.study.cases
+    longest = cases[np.argsort(timelines.cut(cases).sizes())[-_RECORDS_EMPTIED:]]
+    whole, empty = (pipeline.features(timelines.cut(part)) for part in (longest, longest.with_columns(since="cutoff")))
+    return bool(abs(whole.matrix - empty.matrix).sum() != 0)
 
 
 def _kinds(study_data: StudyData) -> dict[str, float]:

@@ -37,11 +37,13 @@ class AdaptedRecords:
         records = records.unqualified() if model.units is None else records.in_units(model.units)
         records = coded(model.coding.respell(records, model.known_codes))
         translated = coded(adapt(records, model.known_codes))
-        known, lacks = coverage(translated, model.known_codes, context), _lacking(model, records)
+        reads_events = model.training.get("reads_events", True)  # Age and sex need no code in common.
+        known = coverage(translated, model.known_codes, context) if reads_events else {}
+        lacks = _lacking(model, records) if reads_events else ""
         if (
             "code-map" in model.study_file
             and not Path(model.study_file["code-map"]).exists()
-            and known["known_events"] < 1
+            and known.get("known_events", 1) < 1
         ):
             context.progress.notice("The model was fitted with a --code-map. Local codes need one here too.")
         timelines, passed_over = timelines_for(translated, model.pipeline.parts, context)

@@ -33,9 +33,8 @@ def after(days):
 
 
 def hospital(patients):
-    events = {"diagnoses": "I10", "labs": "hdl"}
-    rows = {table: patients.select("patient_id", date=START, code=pl.lit(code)) for table, code in events.items()}
-    return {"patients": patients, **rows}
+    """It has no labs and shares no code with nafld, neither of which matters to a model of age and sex."""
+    return {"patients": patients, "diagnoses": patients.select("patient_id", date=START, code=pl.lit("J45"))}
 
 
 def dying(patients, risks, seed):
