@@ -162,11 +162,17 @@ def _sources(features: Features) -> Ints:
 def _levelled(
     fitted: FittedMultitask, held_out: Floats, matrix: Matrix, hazards: Hazards, own: Ints
 ) -> tuple[FittedMultitask, Floats]:
-    """Where only some cases were held aside, the level of risk comes from them all, and calibration finds it right."""
-    scored = own[np.isfinite(held_out[own]).all(axis=1)]
-    if len(scored) == len(own):
+    """Make the held-out log-odds stand for the finished model, on which their calibration will be used."""
+    is_scored = np.isfinite(held_out[own]).all(axis=1)
+    if (fitted.network is None and is_scored.all()) or not is_scored.any():
         return fitted, held_out
-    shifts = shifts_to_match(fitted.margins(matrix[own]), hazards.take(own))
+    scored, margins = own[is_scored], fitted.margins(matrix[own])
+    # Finishing spreads a network's log-odds, and calibration must not spread them again.
+    spreads = [part.var(axis=0).sum() + 1e-9 for part in (margins[is_scored], held_out[scored])]
+    centres = held_out[scored].mean(axis=0)
+    held_out = centres + (held_out - centres) * np.sqrt(spreads[0] / spreads[1])
+    # The level of risk comes from all the cases, and calibration then finds it right.
+    shifts = shifts_to_match(margins, hazards.take(own))
     return evolve(fitted, shifts=shifts), held_out + shifts_to_match(held_out[scored], hazards.take(scored))
 
 
