@@ -56,7 +56,7 @@ def measured(pairs: pl.DataFrame) -> tuple[Floats, Floats, float]:
         return np.stack([mean_defined(metric) for metric in ranked.measure(drawn)[:2]])
 
     resampled = Bootstrap(cases["patient_id"].rank("dense").to_numpy(), 500, Context()).measure(means)
-    return means()[:, 0], resampled, float((risks * weights).sum() / (labels * weights).sum())
+    return means()[:, 0], resampled, float(risks.sum() / (labels * weights).sum())
 
 
 def _with_interval(value: float, resampled: Floats, sign: str = "") -> str:
