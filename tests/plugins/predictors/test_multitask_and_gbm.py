@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from attrs import evolve
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 from sklearn.metrics import roc_auc_score
 
 from ehrflow_core import Context, Features, FollowUp, Labels, OptionError, one_core
@@ -198,7 +198,7 @@ def test_the_networks_learn_from_the_patients_that_they_held_aside():
     values = labels.values.copy()
     values[:, 2] = ~np.isnan(scores[:, 2])
     after, same_scores = plugin.fit_held_out(features, evolve(labels, values=values), Context())
-    assert np.array_equal(scores[:, :2], same_scores[:, :2], equal_nan=True)
+    assert np.array_equal(*(stats.rankdata(one[values[:, 2]], "dense", axis=0) for one in (scores, same_scores)))
     assert after.network.output.intercepts[2] > before.network.output.intercepts[2]
 
 
@@ -280,3 +280,13 @@ def test_gbm_predicts_as_its_boosters_do_and_travels_to_a_cluster():
     assert margins[folds == 1] == pytest.approx(held_out[folds == 1], abs=1e-5)
     _, again = boost(pickle.loads(pickle.dumps(bins)), hazards, folds, 10, Context(), 0)
     assert np.array_equal(again, held_out)
+
+
+def test_held_out_scores_have_the_spread_of_the_finished_networks():
+    features, labels = plain()
+    fitted, scores = evolve(NETWORKS, max_steps=20).fit_held_out(features, labels, Context())
+    scored = ~np.isnan(scores[:, 0])
+    held_out, finished = (
+        special.logit(risks[scored]).var(axis=0).sum() for risks in (scores, fitted.predict(features))
+    )
+    assert held_out == pytest.approx(finished, rel=1e-3)
