@@ -52,7 +52,8 @@ def validation_on(
         raise OptionError("This model was fitted on given cases. Name this data's with --cases FILE.")
     settings = with_evaluator(settings, labels=records.labels is not None)
     study = design(settings, adapted.labelled, question, context)
-    study = without_leaks(study, records, Reuse.among(model.pipeline.predictor.walk(), settings), context)
+    reuses = Reuse.among(model.pipeline.predictor.walk(), settings)
+    study, reused = without_leaks(study, records, reuses, context), [reuse.name for reuse in reuses]
     columns = columns_for(model, study.diseases["disease"].to_list(), study.horizons)
     study = evolve(
         study, diseases=model.columns[columns].drop("horizon"), patient_folds=np.minimum(study.patient_folds, 0)
@@ -64,7 +65,7 @@ def validation_on(
         context.progress.notice(adapted.lacks, about="validity")
     study_data = StudyData.of(records, adapted.timelines, study, extras=False)
     result = describe(
-        "validate", settings.but(targets=question.targets), records, study, [], adapted.passed_over, context
+        "validate", settings.but(targets=question.targets), records, study, reused, adapted.passed_over, context
     )
     for done, seen in (("fitted", model.training), ("recalibrated", model.training.get("recalibration"))):
         if seen and all(result.data[name] == seen[name] for name in SIZES):
@@ -80,11 +81,12 @@ def validation_on(
     fold = FoldRun(risks, pipeline.calibration.thresholds[columns], (0, end - start), (start, end), insight)
     run = pool(own["rep"], own["pred"], [fold], result, settings, context)
     steps = [step.name for step in pipeline.predictor.walk()]
+    stated = {reuse.name: own[reuse.name] | {"other-patients": reuse.other_patients} for reuse in reuses}
     result = evolve(
         result,
         runs=(run,),
         coverage=adapted.coverage,
-        study_file=result.study_file | {name: own[name] for name in steps},
+        study_file=result.study_file | {name: own[name] for name in steps} | stated,
         plugins=result.plugins | {name: model.plugins[name] for name in steps},
     )
     return result, settings

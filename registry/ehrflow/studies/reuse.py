@@ -181,4 +181,10 @@ def _foreseen(study: Study, records: Records, reuses: list[Reuse], context: Cont
             about="model",
         )
         return None
+    if count := int((found & trains).sum()):
+        context.progress.notice(
+            f"Pretraining may have seen the futures of {count / trains.sum():.0%} of the training cases, so these "
+            f"teach and do not calibrate. If they are different people, add --{reuses[0].name}.other-patients true.",
+            about="model",
+        )
     return found if found.any() else None

@@ -57,7 +57,8 @@ def test_the_pipelines_cover_every_built_in(models):
         for p in catalogue().of_role(role)
         if p.distribution == "ehrflow"
     }
-    assert built_in <= {name for model in models.values() for name in model.plugins}
+    # `pretrained` needs a model first, and is saved and reopened in test_pretraining.py.
+    assert built_in - {"pretrained"} <= {name for model in models.values() for name in model.plugins}
 
 
 def test_a_new_process_gives_the_scores_of_the_model_in_memory(models, others, tmp_path):

@@ -184,6 +184,8 @@ def test_another_hospital_is_understood_and_its_model_stands_alone(elsewhere, re
     assert reserving[1].reserves(unclaimed.patient_ids.gather(unclaimed.study.cases["patient"])).all()
     validated = ehrflow.validate(tmp_path / "m", elsewhere, pretrained={"other_patients": True}, explain=False, **QUIET)
     assert validated.best.results.macro.auc > 0.7
+    assert not any("no effect" in notice for notice in validated.notices)
+    assert [result.study_file["pretrained"]["other-patients"] for result in (unclaimed, validated)] == [False, True]
 
 
 @pytest.mark.parametrize("useful", [True, False])
