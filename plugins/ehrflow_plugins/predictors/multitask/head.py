@@ -16,6 +16,7 @@ from ehrflow_plugins.predictors.multitask.regression import Regression
 _FOLDS = 4
 _AXES, _ROWS_FOR_AXES = 64, 20_000
 _MOST_PAIRS = 400_000
+_CLEAR_GAIN = 2  # in held-out log-likelihood
 _SLOPE_PENALTY = 10  # A slope is expected within about 0.3 of where it starts.
 
 
@@ -57,11 +58,14 @@ def with_head(
     head, held_out = _fit_head(features, features.forecasts, labels, hazards, folds, context)
     judged = np.flatnonzero(~labels.extra & np.isfinite(alone[rows]).all(axis=1))
     share = shares_of({"head": held_out, "alone": alone[rows]}, hazards, judged).get("head", 0) if len(judged) else 1
-    if not share:
-        return None, alone
     blended = np.full_like(alone, np.nan)
     blended[rows] = held_out if share == 1 else share * held_out + (1 - share) * alone[rows]
-    return evolve(head, share=share), blended
+    if share and len(judged) and not head.nearest.any():
+        # With no forecast to start from, nothing but these labels speaks for it, and a draw is not enough.
+        truth, parts = hazards.take(judged), (part[rows[judged]] for part in (alone, blended))
+        before, after = (truth.log_loss(part + shifts_to_match(part, truth)) for part in parts)
+        share *= before - after > _CLEAR_GAIN
+    return (evolve(head, share=share), blended) if share else (None, alone)
 
 
 def _fit_head(
