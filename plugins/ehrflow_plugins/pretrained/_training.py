@@ -22,7 +22,7 @@ from ehrflow_plugins.representers.timeline.columns import FittedTimeline
 
 _UNITS = 128
 _PATIENTS_A_PART, _EVENTS_A_PART = 8000, 2_000_000
-_MOST_PARTS_AT_ONCE = 8
+_MOST_PARTS_AT_ONCE = 4
 _GROWTH, _FEWEST_STEPS, _MOST_PASSES = 0.3, 40, 25
 _PATIENCE, _LEAST_GAIN = 2, 0.02  # checks, and the share of all that was gained over the base rates
 _FINISHING_SHARE = 0.4
