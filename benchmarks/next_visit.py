@@ -30,7 +30,19 @@ def measure(scale: float = 1.0) -> Iterator[Row]:
         scratch = Path(name)
         ours = {
             f"{rep}/{pred}": ehrflow(
-                "run", "--source", "mimic", "--data", data, "--rep", rep, "--pred", pred, "--out", scratch / rep
+                "run",
+                "--source",
+                "mimic",
+                "--data",
+                data,
+                "--eval",
+                "last-admission",
+                "--rep",
+                rep,
+                "--pred",
+                pred,
+                "--out",
+                scratch / rep,
             )
             for rep, pred in (("counts", "lr"), ("timeline", "multitask"))
         }

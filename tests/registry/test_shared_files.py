@@ -78,7 +78,8 @@ def leaks(folder):
 def pipelines():
     """Every built-in representer and predictor at least once, but those that need something more."""
     names = {role: [plugin.name for plugin in catalogue().of_role(role)] for role in ("representer", "predictor")}
-    plain = [name for name in names["representer"] if name not in (*PAIRS, "pretrained")]
+    plain = [name for name in names["representer"] if name not in (*PAIRS, "pretrained", "covariates")]
+    plain.append("covariates(columns=race)")
     others = [name for name in names["predictor"] if name not in (*PAIRS.values(), "lr", "pdes", "cf", "sklearn")]
     return [("+".join(plain), "lr"), *PAIRS.items(), *(("event2vec", name) for name in ("pdes", "cf", *others))]
 

@@ -15,7 +15,7 @@ from ehrflow.engine.parallel import running
 from ehrflow.models.model import Model
 from ehrflow.models.prediction import Patients
 from ehrflow.models.question import ask_again, columns_for
-from ehrflow.models.vocabulary import AdaptedRecords
+from ehrflow.models.vocabulary import AdaptedRecords, lacking_sentence
 from ehrflow_core import TIME, Bools, Context, DataError, OptionError, Progress, end_of_day
 from ehrflow_core.questions import (
     LAST_RECORD,
@@ -39,7 +39,10 @@ def patients_for(
             records, question = with_given_cases(records, settings, question, context)
             show_tally(records, context)
             adapted = AdaptedRecords.of(model, records, context)
-        if adapted.lacks:
+        if adapted.lacks == lacking_sentence(["observations"]) and settings.source != model.study_file.get("source"):
+            # What counts as an observation differs between layouts, and MIMIC's has none to add.
+            context.progress.notice(f"{adapted.lacks} Check its risks with `ehrflow validate`.", about="validity")
+        elif adapted.lacks:
             raise DataError(f"{adapted.lacks} Its risks would be wrong. Add them, or fit a model without them.")
         if records.synthetic or model.training["synthetic"]:
             context.progress.notice(SYNTHETIC if records.synthetic else "The model was fitted on synthetic data.")

@@ -75,6 +75,10 @@ def _lacking(model: Model, records: Records) -> str:
             missing.append(f"{TABLE_OF_KIND[kind]} coded in {' or '.join(sorted(set(main)))}")
     if records.notes is None and any(isinstance(part, ReadsNotes) for part in model.pipeline.parts):
         missing.append("notes")
+    return lacking_sentence(missing)
+
+
+def lacking_sentence(missing: Sequence[str]) -> str:
     return f"The model learned from {' and '.join(missing)}, and this data has none." if missing else ""
 
 

@@ -7,9 +7,10 @@ from ehrflow.config.pipelines import pipelines_of
 from ehrflow.config.settings import Settings
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
+STUDY_FILES = sorted(path for path in EXAMPLES.glob("*.toml") if path.name != "cms-claims.toml")  # That is a mapping.
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", STUDY_FILES, ids=lambda path: path.name)
 def test_each_example_names_pipelines_that_work(path):
     assert len(pipelines_of(Settings.of({"config": path}))) > 1
 

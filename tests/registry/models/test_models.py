@@ -25,7 +25,8 @@ PIPELINES = [
     "kmeans/rf",
     "gmm/rf",
     "counts+demographics/gbm",
-    "counts+covariates(columns=race)/tree",
+    "counts/tree",
+    "counts+covariates(columns=race)/sklearn(estimator=LogisticRegression)",
 ]
 
 

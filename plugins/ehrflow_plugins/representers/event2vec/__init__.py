@@ -70,7 +70,7 @@ class Event2Vec:
     epochs: int | None = option(None, "Passes over the events. By default 5 to 8; more for less data.", minimum=1)
     learning_rate: float | None = option(
         None,
-        "The rate at the start. By default 0.05 to 0.15 for CBOW with thinning, by the vocabulary's size; else 0.025.",
+        "The rate at the start. By default 0.05 to 0.15 for CBOW with thinning, by the size of the data; else 0.025.",
         minimum=1e-4,
         maximum=0.5,
     )
@@ -167,7 +167,8 @@ class Event2Vec:
         )
         # CBOW averages its window, so a rare event needs a high rate to move at all. In a small vocabulary every
         # event is frequent, and that rate would drive related events apart.
-        cbow_rate = min(max(len(keys) / 30_000, 0.05), 0.15)
+        # A few thousand tokens give too few steps for the low rate that suits a small vocabulary.
+        cbow_rate = min(max(len(keys) / 30_000, 0.05, 0.15 * (10_000 / max(total, 1)) ** 0.5), 0.15)
         first_rate = self.learning_rate or (cbow_rate if sample and not model.sg else 0.025)
         done, scratch = 0, np.zeros((2, self.size), np.float32)
         with context.progress.task("Training event vectors", epochs * total) as advance:
