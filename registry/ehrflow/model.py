@@ -118,7 +118,9 @@ class Model(model.Model):
         **keywords: Unpack[ScoringKeywords],
     ) -> pl.DataFrame:
         """The events that drive a `disease`, overall or for one `patient`. `effect` is the risk lost without each."""
-        with self._patients(data, {**keywords, "targets": [self.outcome_called(str(disease))]}) as patients:
+        with self._patients(
+            data, {**keywords, "targets": [self.outcome_called(str(disease))]}, living=patient is None
+        ) as patients:
             return patients.explanation(None if patient is None else str(patient), _limit(limit))
 
     def similar_events(self, event: str, *, limit: int = 10) -> pl.DataFrame:
@@ -146,10 +148,10 @@ class Model(model.Model):
             )
 
     def _patients(
-        self, data: Data, keywords: Mapping[str, Any], *, risks: bool = True
+        self, data: Data, keywords: Mapping[str, Any], *, risks: bool = True, living: bool = True
     ) -> AbstractContextManager[Patients]:
         settings, tables, progress = read_keywords(data, {**keywords, "as_of": None})
-        return patients_for(self, settings, tables, keywords.get("as_of"), progress, risks=risks)
+        return patients_for(self, settings, tables, keywords.get("as_of"), progress, risks=risks, living=living)
 
     def _repr_markdown_(self) -> str:
         return self.card

@@ -42,11 +42,11 @@ def _open(folder: Path, out: Path | None = None, kind: TableKind | None = None, 
 
 
 def _patients(
-    model: "Model", settings: Settings, as_of: str | None, *, risks: bool = True
+    model: "Model", settings: Settings, as_of: str | None, *, risks: bool = True, living: bool = True
 ) -> AbstractContextManager["Patients"]:
     from ehrflow.models.cohort import patients_for
 
-    return patients_for(model, settings, None, as_of, progress(), risks=risks)
+    return patients_for(model, settings, None, as_of, progress(), risks=risks, living=living)
 
 
 def _also_write(frame: "pl.DataFrame", out: Path | None, kind: TableKind, overwrite: bool) -> None:
@@ -138,7 +138,9 @@ def explain(
 ) -> None:
     """List the events that drive a disease's risk, overall or for one patient."""
     opened = _open(model, out, DRIVERS, overwrite)
-    with _patients(opened, settings.but(targets=(opened.outcome_called(disease),)), as_of) as patients:
+    with _patients(
+        opened, settings.but(targets=(opened.outcome_called(disease),)), as_of, living=patient is None
+    ) as patients:
         found = patients.explanation(patient, limit)
     if found.is_empty():
         return show_line("There is no event to show.")

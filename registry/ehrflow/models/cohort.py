@@ -30,9 +30,19 @@ from ehrflow_core.questions import (
 
 @contextmanager
 def patients_for(
-    model: Model, settings: Settings, data: InMemory, as_of: object, progress: Progress | None, *, risks: bool = True
+    model: Model,
+    settings: Settings,
+    data: InMemory,
+    as_of: object,
+    progress: Progress | None,
+    *,
+    risks: bool = True,
+    living: bool = True,
 ) -> Iterator[Patients]:
-    """Those whom the model's question covers; or, without `risks`, everyone as of their last record."""
+    """Those whom the model's question covers; or, without `risks`, everyone as of their last record.
+
+    Without `living`, the dead are kept, so that one patient's past risk can be explained.
+    """
     (settings, question), day = ask_again(model, settings, data), read_value(as_of, dt.date | None, "--as-of")
     with running(settings, progress) as context:
         with opened(settings, data, context, model.coding) as records:
@@ -53,13 +63,19 @@ def patients_for(
         if day and not records.shared_calendar:
             context.progress.notice("Each patient's dates are shifted, so --as-of is a different real day for each.")
         design = Design(adapted.labelled, question if risks else evolve(question, cohort=()), context)
-        yield _chosen(model, adapted, design, end_of_day(day) if day else None, risks)
+        yield _chosen(model, adapted, design, end_of_day(day) if day else None, risks, living)
 
 
-def _chosen(model: Model, adapted: AdaptedRecords, design: Design, now: dt.datetime | None, risks: bool) -> Patients:
+def _chosen(
+    model: Model, adapted: AdaptedRecords, design: Design, now: dt.datetime | None, risks: bool, living: bool
+) -> Patients:
     records, question, context = design.records, design.question, design.context
     cases, left_out = current_cases(
-        design, adapted.timelines, model.moment if risks else LAST_RECORD, now, living=risks or now is not None
+        design,
+        adapted.timelines,
+        model.moment if risks else LAST_RECORD,
+        now,
+        living=living and (risks or now is not None),
     )
     horizons: list[float | None] = [*(read_horizons(question.horizons) or model.horizons or [None])]
     diseases, at_risk = list[str](), np.ones((len(cases), 0), dtype=bool)
