@@ -64,10 +64,9 @@ def _foreign(
     if question.grouping == "exact" or not foreign.any():
         return ()
     tally = _tally(records, foreign, "the code is not ICD and is linked to none, so it is a disease of its own")
-    systems = " or ".join(records.codes["system"].filter(foreign).unique().sort())
     passed = " --top passes over the OMOP concepts." if unexplained.any() else ""
     context.progress.notice(
-        f"Some diagnoses are coded in {systems} and linked to no ICD code, so --grouping {question.grouping} cannot "
+        f"Some diagnoses are in another system and linked to no ICD code, so --grouping {question.grouping} cannot "
         f"group them or tell diseases from findings: each code stands alone.{passed} A --code-map, or OMOP's "
         "vocabulary tables, would link them."
     )

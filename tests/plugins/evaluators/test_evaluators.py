@@ -118,8 +118,9 @@ def test_targets_are_found_by_group_name_or_code(records):
         return LastAdmission().design(records, ask(targets=names), Context()).diseases["disease"].to_list()
 
     assert targets("108", "244.9", "essential hypertension") == ["108", "48", "98"]
-    with pytest.raises(OptionError, match=r"heart.*108"):
-        targets("heart")
+    assert targets("heart") == ["108"]  # It is the one match in this data.
+    with pytest.raises(OptionError, match="gizzard"):
+        targets("gizzard")
 
 
 def test_split_point_refuses_shifted_dates_and_an_unobserved_horizon(records):
