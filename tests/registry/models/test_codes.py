@@ -87,7 +87,9 @@ def test_a_model_of_the_first_edition_reads_codes_as_it_did(grouping):
 def test_drugs_that_have_lost_their_vocabulary_are_missed():
     def with_drugs(system):
         tables = clinic(*SHORT)
-        return tables | {"medications": tables["diagnoses"].with_columns(code=pl.lit("11289"), system=pl.lit(system))}
+        # `counts` would drop a drug that everybody takes, and then not miss it.
+        some = tables["diagnoses"].filter(pl.col("patient_id") < "2")
+        return tables | {"medications": some.with_columns(code=pl.lit("11289"), system=pl.lit(system))}
 
     model = ehrflow.fit(with_drugs("RxNorm"), targets=["CHF"], **QUICK)
     with pytest.raises(DataError, match="medications coded in RxNorm"):
