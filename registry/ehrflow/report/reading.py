@@ -134,6 +134,10 @@ class Reading:
         return subgroups_of(self._study.cases[self._scored])
 
     @property
+    def tests_later(self) -> bool:
+        return self._study.tests_later
+
+    @property
     def tested_people(self) -> pl.DataFrame:
         return self.people.filter(self._tested) if self.people.width else self.people
 

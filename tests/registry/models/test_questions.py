@@ -183,6 +183,14 @@ def test_damaged_cases_are_refused(records, cases, damage, message):
         ehrflow.run(records, cases=cases.with_columns(damage), **LINEAR)
 
 
+def test_a_test_by_date_does_not_claim_unseen_patients(records):
+    page = ehrflow.run(
+        records, test_from=day(500).date(), top=2, next_admission={"resamples": 20}, explain=False, **LINEAR
+    ).report()
+    assert "learned only from earlier records" in page
+    assert "never seen that patient" not in page
+
+
 def test_each_site_is_held_out_in_turn(tables):
     sites = pl.Series("Site", ["north", "south", "east"] * 100)
     data = tables | {"patients": tables["patients"].with_columns(sites)}
