@@ -51,7 +51,9 @@ def _look_up(rng: np.random.Generator, events: int, patients: int) -> list[Row]:
         found, ours = time_call(lambda index=index, batches=batches: list(map(index.find, batches)))
         expected, peer = time_call(lambda joined=joined, batches=batches: list(map(joined, batches)))
         work = f"Find {len(wanted):,} identifiers among {patients:,}, as {spelling}"
-        rows.append(Row(work, ours, "polars' join", peer, _verdict(all(map(np.array_equal, found, expected)))))
+        rows.append(
+            Row(work, ours, "polars' join", peer, _verdict(all(map(np.array_equal, found, expected, strict=True))))
+        )
     return rows
 
 

@@ -98,7 +98,7 @@ def curves(sample: str) -> None:
         for name, choice in models.items():
             fitted = (ehrflow.fit(part, **choice, **question, **_QUIET) for part in parts)
             aucs = [model.validate(tested, explain=False, **_QUIET).best.results.macro.auc for model in fitted]
-            print(f"{sample}, {title}, {name}:", *map("{:,}: {:.3f};".format, sizes, aucs), flush=True)
+            print(f"{sample}, {title}, {name}:", *map("{:,}: {:.3f};".format, sizes, aucs, strict=True), flush=True)
             plot.semilogx(sizes, aucs, marker="o", label=name)
         plot.set(title=f"{sample}: {title}", xlabel="Patients in the study", ylabel="Mean AUC")
         plot.set_xticks(sizes, map("{:,}".format, sizes))

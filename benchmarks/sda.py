@@ -24,7 +24,7 @@ ROWS, HELD_OUT = 25_600, 512
 ADAM_RATE = 0.01  # 0.001, 0.003 and 0.03 reached a higher loss in short trials
 DENSE_EPOCHS = 10
 
-Parameters = tuple[Tensor, Tensor, Tensor]  # weights, hidden bias, visible bias
+type Parameters = tuple[Tensor, Tensor, Tensor]  # weights, hidden bias, visible bias
 
 
 def dense_loss(parameters: Parameters, clean: Tensor, generator: torch.Generator) -> Tensor:

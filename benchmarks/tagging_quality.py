@@ -23,7 +23,7 @@ class Agreement:
     positives: int
 
     @classmethod
-    def of(cls, truth: Bools, found: Bools) -> "Agreement":
+    def of(cls, truth: Bools, found: Bools) -> Agreement:
         both = np.sum(truth & found)
         return cls(both / found.sum(), both / truth.sum(), int(truth.sum()))
 

@@ -7,11 +7,9 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from attrs import frozen
 
-Result = TypeVar("Result")
 # Generated inputs and the peers' own environments; safe to delete.
 WORK = Path(os.environ.get("EHRFLOW_BENCH", Path(tempfile.gettempdir()) / "ehrflow-bench"))
 
@@ -45,7 +43,7 @@ def _cpu_seconds() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def time_call(function: Callable[[], Result]) -> tuple[Result, Cost]:
+def time_call[Result](function: Callable[[], Result]) -> tuple[Result, Cost]:
     wall, cpu = time.perf_counter(), _cpu_seconds()
     result = function()
     return result, Cost(time.perf_counter() - wall, _cpu_seconds() - cpu)

@@ -1,15 +1,15 @@
 """Names for the array types that plugins exchange, and index arithmetic on them."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Ints: TypeAlias = NDArray[np.integer[Any]]
-Bools: TypeAlias = NDArray[np.bool_]
+type Floats = NDArray[np.floating[Any]]
+type Ints = NDArray[np.integer[Any]]
+type Bools = NDArray[np.bool_]
 # A dense float32 array or a `scipy.sparse.csr_array`; scipy ships no types, and is slow to import.
-Matrix: TypeAlias = Any
+type Matrix = Any
 
 
 def offsets_of(lengths: Ints) -> Ints:

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from attrs import field, frozen
@@ -11,10 +11,8 @@ from attrs import field, frozen
 from ehrflow_core.cores import one_core
 from ehrflow_core.errors import OptionError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Device: TypeAlias = Literal["auto", "cpu", "cuda"]
-Topic: TypeAlias = Literal["data", "study", "model", "validity", "detail"]
+type Device = Literal["auto", "cpu", "cuda"]
+type Topic = Literal["data", "study", "model", "validity", "detail"]
 
 
 class Notice(str):
@@ -25,7 +23,7 @@ class Notice(str):
 
     about: Topic
 
-    def __new__(cls, text: str, about: Topic = "study") -> "Notice":
+    def __new__(cls, text: str, about: Topic = "study") -> Notice:
         notice = super().__new__(cls, text)
         notice.about = about
         return notice
@@ -75,7 +73,7 @@ class Context:
             raise OptionError("--device cuda was given, but torch finds no GPU. Use --device cpu or a CUDA build.")
         return "cuda"
 
-    def threads(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def threads[Item, Result](self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """`function(item)` for each item, in order, on up to `jobs` threads of this machine."""
         from joblib import Parallel, delayed
 
@@ -83,7 +81,7 @@ class Context:
         with one_core():
             return list(Parallel(n_jobs=self.jobs, backend="threading")(calls))
 
-    def map(
+    def map[Result](
         self, description: str, function: Callable[..., Result], items: Sequence[Any], *shared: Any
     ) -> list[Result]:
         """`function(*shared, item)` for each item, in order, with progress; on the cluster if there is one.
@@ -92,7 +90,7 @@ class Context:
         """
         return list(self.stream(description, function, items, *shared))
 
-    def stream(
+    def stream[Result](
         self, description: str, function: Callable[..., Result], items: Sequence[Any], *shared: Any
     ) -> Iterator[Result]:
         """Like `map`, but yields each result as soon as those before it are done."""
@@ -119,10 +117,10 @@ class _Shared:
     values: tuple[Any, ...]
 
 
-def _call(function: Callable[..., Result], shared: _Shared, item: Any) -> Result:
+def _call[Result](function: Callable[..., Result], shared: _Shared, item: Any) -> Result:
     return _on_one_core(function, *shared.values, item)
 
 
-def _on_one_core(function: Callable[..., Result], *arguments: Any) -> Result:
+def _on_one_core[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     with one_core():
         return function(*arguments)

@@ -27,7 +27,7 @@ class EventSequences:
     position: Floats  # the share of the case's events that came later, from 0 to 1
     days: Floats  # before the cutoff
 
-    def take(self, cases: Ints) -> "EventSequences":
+    def take(self, cases: Ints) -> EventSequences:
         _, rows = spans(self.offsets[cases], self.offsets[cases + 1])
         offsets = offsets_of(np.diff(self.offsets)[cases])
         return EventSequences(offsets, self.tokens[rows], self.position[rows], self.days[rows])
@@ -56,13 +56,13 @@ class Features:
     def __len__(self) -> int:
         return int(self.matrix.shape[0])
 
-    def take(self, cases: Ints) -> "Features":
+    def take(self, cases: Ints) -> Features:
         sequences = None if self.sequences is None else self.sequences.take(cases)
         forecasts = self.forecasts and evolve(self.forecasts, log_odds=self.forecasts.log_odds[cases])
         return evolve(self, matrix=self.matrix[cases], sequences=sequences, forecasts=forecasts)
 
     @staticmethod
-    def join(parts: "Sequence[Features]") -> "Features":
+    def join(parts: Sequence[Features]) -> Features:
         """The columns side by side, sparse if any part is, with the first event vectors and forecasts among them."""
         from scipy import sparse
 
@@ -97,7 +97,7 @@ class FollowUp:
     days: Floats  # (cases, outcomes); whole days, or whole hours if a horizon is; NaN where not at risk
     cause: Ints  # (cases, outcomes): CENSORED, EVENT, or a competing DEATH
 
-    def take(self, cases: Ints) -> "FollowUp":
+    def take(self, cases: Ints) -> FollowUp:
         return FollowUp(self.horizons, self.days[cases], self.cause[cases])
 
     def weights(self) -> Floats:
@@ -113,7 +113,7 @@ class FollowUp:
             times, ended = np.rint(days[at_risk] * steps).astype(np.int32), cause[at_risk] != CENSORED
             leaving, censored = (np.bincount(part, minlength=limits[-1] + 1) for part in (times, times[~ended]))
             exposed = len(times) - np.cumsum(leaving[: len(censored)]) + censored
-            inverse = 1 / np.append(1, np.cumprod(1 - censored / np.maximum(exposed, 1))).clip(1e-9)
+            inverse = 1 / np.r_[1, np.cumprod(1 - censored / np.maximum(exposed, 1))].clip(1e-9)
             for limit, found in zip(limits, column, strict=True):
                 found[at_risk] = inverse[np.minimum(times, limit)] * (ended | (times >= limit))
         return np.ascontiguousarray(weights.reshape(self.days.shape[1] * len(limits), len(self.days)).T)
@@ -141,7 +141,7 @@ class Labels:
     def __len__(self) -> int:
         return len(self.patients)
 
-    def take(self, cases: Ints) -> "Labels":
+    def take(self, cases: Ints) -> Labels:
         rows = {name: getattr(self, name)[cases] for name in ("values", "eligible", "present", "patients", "extra")}
         rows |= {name: part[cases] for name in ("weights", "foreseen") if (part := getattr(self, name)) is not None}
         return evolve(self, **rows, follow_up=self.follow_up and self.follow_up.take(cases))

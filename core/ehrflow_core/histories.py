@@ -32,7 +32,7 @@ class Window:
     origins: Ints  # the patient's first row
     hidden: Ints | None = None  # one code a case, or -1
 
-    def take(self, cases: Ints | slice) -> "Window":
+    def take(self, cases: Ints | slice) -> Window:
         hidden = None if self.hidden is None else self.hidden[cases]
         return Window(self.track, self.starts[cases], self.stops[cases], self.origins[cases], hidden)
 
@@ -98,7 +98,7 @@ class Histories:
             end=pl.when(pl.col("end") <= cutoffs).then("end"),
         )
 
-    def from_notes(self, key: str) -> "Histories":
+    def from_notes(self, key: str) -> Histories:
         """The same cases, with what the `NoteReader` of that key found in place of the coded events."""
         return evolve(self, events=self._notes[key])
 
@@ -111,23 +111,23 @@ class Histories:
         """How many events each case has, hidden ones included."""
         return self._events.stops - self._events.starts
 
-    def take(self, cases: Ints | slice) -> "Histories":
+    def take(self, cases: Ints | slice) -> Histories:
         """Some of the cases, renumbered from 0."""
         notes = {key: window.take(cases) for key, window in self._notes.items()}
         return Histories(self.cases[cases], self._events.take(cases), self._stays.take(cases), notes)
 
-    def without(self, codes: Ints, note_key: str | None = None) -> "Histories":
+    def without(self, codes: Ints, note_key: str | None = None) -> Histories:
         """Hide from each case every event of one code (-1 for none), to see what that code contributes."""
         if note_key is None:
             return evolve(self, events=evolve(self._events, hidden=codes))
         return evolve(self, notes={**self._notes, note_key: evolve(self._notes[note_key], hidden=codes)})
 
-    def with_codes(self, codes: pl.DataFrame) -> "Histories":
+    def with_codes(self, codes: pl.DataFrame) -> Histories:
         """With each row of `codes` replaced by the row given in its place. Several may then have one key."""
         track = evolve(self._events.track, codes=codes.with_columns(code_key()))
         return evolve(self, events=evolve(self._events, track=track))
 
-    def batches(self, events: int = 2_000_000, cases: int | None = None) -> Iterator["Histories"]:
+    def batches(self, events: int = 2_000_000, cases: int | None = None) -> Iterator[Histories]:
         """Consecutive cases with about this many events and at most this many cases; always at least one batch."""
         offsets, start = offsets_of(self.sizes()), 0
         while True:

@@ -8,7 +8,7 @@ numbers, text, bytes, arrays, sparse matrices, tuples, dicts and other such clas
 from collections.abc import Iterator, Mapping
 from enum import Flag, auto
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import polars as pl
 
@@ -21,7 +21,7 @@ from ehrflow_core.results import Results
 from ehrflow_core.study import Scores, Study
 
 # A path, a database URL, or pandas or polars frames by table name.
-Location: TypeAlias = str | Mapping[str, Any]
+type Location = str | Mapping[str, Any]
 
 
 class Form(Flag):

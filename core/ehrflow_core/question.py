@@ -15,7 +15,7 @@ from ehrflow_core.study import Grouping, Occurrences
 class Outcome(Protocol):
     """A kind of rule, such as `dx` in `dx:I50,428`. It serves outcomes, cohorts and cutoffs alike."""
 
-    def find(self, argument: str, records: Records, question: "Question", context: Context) -> Occurrences:
+    def find(self, argument: str, records: Records, question: Question, context: Context) -> Occurrences:
         """`argument` is what follows the colon, or is empty."""
 
 

@@ -6,7 +6,7 @@ A bare date is known at the end of its day, 23:59:59.
 
 import datetime as dt
 from collections.abc import Callable, Iterator, Mapping
-from typing import Literal, TypeAlias, overload
+from typing import Literal, overload
 
 import numpy as np
 import polars as pl
@@ -99,7 +99,7 @@ class NoteBatch:
     tally: tuple[Tally, ...] = ()
 
 
-NoteStream: TypeAlias = Callable[[], Iterator[NoteBatch]]
+type NoteStream = Callable[[], Iterator[NoteBatch]]
 
 
 @frozen(eq=False, kw_only=True)
@@ -121,7 +121,7 @@ class Records:
     synthetic: bool = False
     tally: tuple[Tally, ...] = ()
 
-    def recode(self, codes: pl.DataFrame, units: Mapping[str, str] | None = None) -> "Records":
+    def recode(self, codes: pl.DataFrame, units: Mapping[str, str] | None = None) -> Records:
         """Replace each row of `codes` by the row given in its place. Codes that become equal merge, unless their
         units or answers differ. For `units`, see `in_units`.
         """
@@ -144,11 +144,11 @@ class Records:
         usual = self.plain_codes().hstack(self.qualifiers).remove("apart")
         return dict(usual.select(code_key(), "unit").drop_nulls().rows())
 
-    def in_units(self, units: Mapping[str, str]) -> "Records":
+    def in_units(self, units: Mapping[str, str]) -> Records:
         """With the `usual_units` of other data, so that a code means the same in both."""
         return self if self.qualifiers is None else self.recode(self.codes, units)
 
-    def unqualified(self) -> "Records":
+    def unqualified(self) -> Records:
         """With all the units and answers of a code pooled, as models of format 1 learned them."""
         return self if self.qualifiers is None else evolve(self, qualifiers=None).recode(self.plain_codes())
 

@@ -1,13 +1,13 @@
 """How well one pipeline predicted. An undefined metric is None, with its reason, and stays out of the means."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from attrs import field, frozen
 
 from ehrflow_core.arrays import Floats
 
-Interval: TypeAlias = tuple[float, float]  # 95%
-Verdict: TypeAlias = Literal["sound", "unclear", "too high", "too low", "high risks too high", "high risks too low"]
+type Interval = tuple[float, float]  # 95%
+type Verdict = Literal["sound", "unclear", "too high", "too low", "high risks too high", "high risks too low"]
 
 
 @frozen(kw_only=True)

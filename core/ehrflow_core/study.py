@@ -1,7 +1,7 @@
 """Who is predicted, from when, for which diseases, and in which fold."""
 
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,7 @@ from ehrflow_core.arrays import Bools, Floats, Ints
 from ehrflow_core.features import FollowUp, Labels
 from ehrflow_core.records import TIME, Tally
 
-Grouping: TypeAlias = Literal["ccs", "ccsr", "category", "exact"]
+type Grouping = Literal["ccs", "ccsr", "category", "exact"]
 # What fewer patients have could point to one of them, so no report or model names it.
 LEAST_PATIENTS = 5
 NEVER_HELD_OUT = -1
@@ -111,7 +111,8 @@ class Study:
 
     @property
     def case_folds(self) -> Ints:
-        return self.patient_folds.take(self.cases["patient"].to_numpy())
+        folds: Ints = self.patient_folds.take(self.cases["patient"].to_numpy())
+        return folds
 
     @property
     def scored(self) -> Ints:

@@ -27,20 +27,20 @@ class Timelines:
     columns: Track | None = None
 
     @classmethod
-    def of(cls, records: Records) -> "Timelines":
+    def of(cls, records: Records) -> Timelines:
         stays, stay_of_encounter = records.stays()
         events = Track(records.events, _with_keys(records.codes), stays["number"].gather(stay_of_encounter))
         count = len(records.patients)
         last = pl.max_horizontal(_last(records.events, "known_at", count), _last(stays, "end", count))
         return cls(records.patients.select("birth", "sex", "race", last=last), stays, events)
 
-    def with_notes(self, key: str, events: pl.DataFrame, codes: pl.DataFrame) -> "Timelines":
+    def with_notes(self, key: str, events: pl.DataFrame, codes: pl.DataFrame) -> Timelines:
         """Add what a `NoteReader` found."""
         last = pl.max_horizontal("last", _last(events, "known_at", len(self.patients)))
         notes = {**self.notes, key: Track(events.rechunk(), _with_keys(codes))}
         return evolve(self, patients=self.patients.with_columns(last=last), notes=notes)
 
-    def with_columns(self, events: pl.DataFrame, codes: pl.DataFrame) -> "Timelines":
+    def with_columns(self, events: pl.DataFrame, codes: pl.DataFrame) -> Timelines:
         return evolve(self, columns=Track(events.rechunk(), _with_keys(codes)))
 
     def cut(self, cases: pl.DataFrame) -> Histories:

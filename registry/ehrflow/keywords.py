@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from typing_extensions import TypedDict
 
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     import pandas
     import polars as pl
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Data: TypeAlias = PathLike | InMemory
-Cases: TypeAlias = "PathLike | pl.DataFrame | pandas.DataFrame | None"
+type PathLike = str | os.PathLike[str]
+type Data = PathLike | InMemory
+type Cases = PathLike | pl.DataFrame | pandas.DataFrame | None
 
 
 # Any other keyword names a plugin and holds its options. mypy does not know `extra_items`; editors do.

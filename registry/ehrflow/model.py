@@ -46,7 +46,7 @@ class Model(model.Model):
     """
 
     @classmethod
-    def load(cls, path: PathLike) -> "Model":
+    def load(cls, path: PathLike) -> Model:
         """Open the folder that `fit` or `save` wrote."""
         return cls(**asdict(storage.load_model(Path(path)), recurse=False))
 
@@ -138,7 +138,7 @@ class Model(model.Model):
         """Score the model on other data, without refitting."""
         return conduct(partial(validate_model, self), data, {**keywords, "explain": explain})
 
-    def recalibrate(self, data: Data = None, **keywords: Unpack[RecalibrationKeywords]) -> "Model":
+    def recalibrate(self, data: Data = None, **keywords: Unpack[RecalibrationKeywords]) -> Model:
         """A copy whose risks are fitted to this data, saved if `out` is given. Its `recalibration` tells how well."""
         (settings, tables, progress), out = read_keywords(data, keywords), keywords.get("out")
         with claim_out(data, keywords):

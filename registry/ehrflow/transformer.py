@@ -37,7 +37,7 @@ class PatientTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     ) -> None:
         self.records, self.rep, self.options, self.seed = records, rep, options, seed
 
-    def __sklearn_clone__(self) -> "PatientTransformer":
+    def __sklearn_clone__(self) -> PatientTransformer:
         # The default would copy the records for each fold and candidate.
         return type(self)(**self.get_params(deep=False))
 
@@ -49,7 +49,7 @@ class PatientTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         records = state["records"]
         super().__setstate__(state | {"records": records.value if isinstance(records, Unsaved) else records})
 
-    def fit(self, X: Any, y: Any = None) -> "PatientTransformer":
+    def fit(self, X: Any, y: Any = None) -> PatientTransformer:
         settings = Settings.of({**(self.options or {}), "seed": self.seed})
         steps = parse_representers(self.rep, settings)
         self._prepared: tuple[Records, Timelines] | None = None

@@ -29,7 +29,7 @@ class Calendar:
     fillers: tuple[date, ...]
 
     @classmethod
-    def of(cls, patients: pl.DataFrame, encounters: pl.DataFrame | None, shared: bool) -> "Calendar":
+    def of(cls, patients: pl.DataFrame, encounters: pl.DataFrame | None, shared: bool) -> Calendar:
         """A filler is a real day if encounters lie around it. Data from before 2050 has nothing near 2100."""
         starts = pl.Series(dtype=TIME) if encounters is None else encounters["start"].cast(TIME)
         starts = starts.filter(starts.is_between(_EARLIEST, _LATEST_SHIFTED) & ~starts.dt.date().is_in(_FILLERS))

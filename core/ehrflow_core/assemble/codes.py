@@ -26,11 +26,11 @@ class CodeBook:
     def number(self, batch: pl.DataFrame) -> Ints:
         places, distinct = _distinct_rows([batch[name] if name in batch.columns else None for name in IDENTITY])
         found = distinct.join(self._spellings, on=IDENTITY, how="left", nulls_equal=True, maintain_order="left")
-        numbers = found["number"].fill_null(-1).to_numpy(writable=True)
+        numbers: Ints = found["number"].fill_null(-1).to_numpy(writable=True)
         if (new := numbers < 0).any():
             numbers[new] = np.arange(new.sum()) + len(self._spellings)
             self._learn(distinct.filter(new).with_columns(number=numbers[new]))
-        return numbers.take(places)
+        return numbers[places]
 
     def _learn(self, new: pl.DataFrame) -> None:
         if strange := set(new["kind"]) - set(KINDS):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -13,7 +12,6 @@ from ehrflow_core.assemble.sorting import order_by
 from ehrflow_core.assemble.staging import Columns
 from ehrflow_core.assemble.times import DAY, NO_TIME, SECOND, by_patient, ticks
 
-Result = TypeVar("Result")
 _BLOCK = 100_000  # rows; their working arrays stay in the processor's cache
 _LOW_HALF = 2**32 - 1
 _DAYS_BEFORE_1970 = 2**31
@@ -39,7 +37,7 @@ class StagedEvents:
             rows = places & _LOW_HALF
             keys = places - rows + self._columns["time"].take(rows) // DAY + _DAYS_BEFORE_1970
             days, self._columns["encounter"][rows] = np.unique(keys, return_inverse=True)
-            return days
+            return np.asarray(days)
 
         found, earlier = self._by_block(distinct_days), 0
         for block, days in zip(self._blocks, found, strict=True):
@@ -90,7 +88,7 @@ class StagedEvents:
         self._by_block(copy)
         return pl.Series(result)
 
-    def _by_block(self, function: Callable[[slice], Result]) -> list[Result]:
+    def _by_block[Result](self, function: Callable[[slice], Result]) -> list[Result]:
         from concurrent.futures import ThreadPoolExecutor
 
         results = []
@@ -127,7 +125,7 @@ class _Stays:
         self._coding = coding_days * DAY
         self._patients = encounters["patient"].to_numpy()
         self._starts = by_patient(self._patients, ticks(encounters["start"]))
-        self._ends = np.append(ticks(encounters["end"]), NO_TIME)
+        self._ends = np.r_[ticks(encounters["end"]), NO_TIME]
         # Of the patient's encounters so far, the one that ends last.
         ends = by_patient(self._patients, self._ends[:-1])
         self._longest = np.maximum.accumulate(np.arange(len(ends)) * (ends == np.maximum.accumulate(ends)))

@@ -73,7 +73,8 @@ class EncounterIndex:
 
     @staticmethod
     def _keys(patients: Ints, names: Ints) -> Ints:
-        return (patients.astype(np.int64) << 32) + names
+        keys: Ints = (patients.astype(np.int64) << 32) + names
+        return keys
 
 
 def look_up(sorted_keys: Ints, values: Ints, wanted: Ints) -> Ints:

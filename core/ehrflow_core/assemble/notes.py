@@ -1,7 +1,6 @@
 """Notes, which follow the same rules as events but are read only on demand."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -17,7 +16,7 @@ from ehrflow_core.assemble.staging import AFTER_DEATH
 from ehrflow_core.assemble.times import LONGEST_LEAD, column, known_at, ticks
 from ehrflow_core.tables import Tallies
 
-GivenNotes: TypeAlias = Callable[[], Iterable[pl.DataFrame | Tally]]
+type GivenNotes = Callable[[], Iterable[pl.DataFrame | Tally]]
 
 
 @frozen(eq=False)

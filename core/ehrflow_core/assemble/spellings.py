@@ -66,7 +66,9 @@ def standard_codes(codes: pl.DataFrame) -> pl.DataFrame:
     read = pl.Series([None] * len(codes), dtype=pl.String)
     cells = codes.with_row_index("_row").filter(is_icd, kind.is_in(list(_ONE_CODE)), code.str.contains(_NOT_PLAIN))
     if len(cells):
-        read.scatter(cells["_row"], pl.Series(list(map(_read_cell, cells["code"], cells["kind"])), dtype=pl.String))
+        read.scatter(
+            cells["_row"], pl.Series(list(map(_read_cell, cells["code"], cells["kind"], strict=True)), dtype=pl.String)
+        )
     return codes.with_columns(
         code=pl.when(is_icd).then(pl.coalesce(read, icd)).otherwise(code).replace("", None),
         system=pl.when(procedure & (system == ICD10)).then(pl.lit(ICD10_PROCEDURES)).otherwise(system),

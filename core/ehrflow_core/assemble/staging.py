@@ -18,7 +18,7 @@ from ehrflow_core.assemble.times import LONGEST_LEAD, NO_TIME, column, known_at,
 from ehrflow_core.tables import Action, Tallies
 from ehrflow_core.tables.ahead import map_ahead
 
-Columns = dict[str, NDArray[Any]]
+type Columns = dict[str, NDArray[Any]]
 AFTER_DEATH = "encounter starts after the patient's death"
 UNKNOWN_ENCOUNTER = "encounter is unknown or another patient's: link dropped"
 _ROWS_AT_ONCE, _FIRST_ROOM = 250_000, 2**26

@@ -16,8 +16,8 @@ def rank_by_patient(study: Study, risks: Floats, windows: list[int]) -> tuple[Pa
     found = []
     for window in windows:
         happened = study.labels[rows] & (study.follow_up.days[rows] <= window)
-        hits = np.take_along_axis(happened, order, axis=1)
-        hits = hits[hits.any(axis=1)].cumsum(axis=1)
+        ranked = np.take_along_axis(happened, order, axis=1)
+        hits = ranked[ranked.any(axis=1)].cumsum(axis=1)
         totals = hits[:, -1]
         depths = {f"precision@{depth}": np.full(len(hits), depth) for depth in _DEPTHS if depth < len(study.diseases)}
         depths |= {"r-precision": totals}

@@ -44,7 +44,7 @@ class Calibration:
         values = np.clip(log_odds(scores) if self.on_log_odds else scores, self.low, self.high)
         return _sigmoid(self.slopes * values + self.intercepts).astype(np.float32)
 
-    def followed_by(self, other: "Calibration") -> "Calibration":
+    def followed_by(self, other: Calibration) -> Calibration:
         """One curve in place of this and of `other`, which is a `recalibration` of its risks."""
         intercepts = other.slopes * self.intercepts + other.intercepts
         return evolve(self, slopes=other.slopes * self.slopes, intercepts=intercepts, thresholds=other.thresholds)
@@ -147,7 +147,8 @@ def calibration_slopes(risks: Floats, labels: Bools, counted: Counted, folds: In
     estimable = errs.any(axis=together) & hits.any(axis=together)
     values -= (values * eligible).sum(axis=0) / np.maximum(eligible.sum(axis=0), 1)
     lines = _Lines(values, labels, counted * (positive.any(axis=0) & negative.any(axis=0)), anchor=1e-9)
-    return np.where(estimable, lines.fit(prior=1.0, precision=1e-9, together=together)[0][0], np.nan)
+    slopes: Floats = np.where(estimable, lines.fit(prior=1.0, precision=1e-9, together=together)[0][0], np.nan)
+    return slopes
 
 
 class _Derivatives(NamedTuple):

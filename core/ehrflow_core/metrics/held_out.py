@@ -34,7 +34,7 @@ class HeldOut:
         weights: Floats | None = None,
         patients: Ints | None = None,
         folds: Ints | None = None,
-    ) -> "HeldOut":
+    ) -> HeldOut:
         """By default every case weighs 1, is a patient of its own, and is in one fold."""
         rows = np.argsort(-risks)
         weights = np.ones(len(rows)) if weights is None else weights[rows].astype(np.float64)
@@ -50,7 +50,7 @@ class HeldOut:
     def __len__(self) -> int:
         return len(self.risks)
 
-    def part(self, chosen: Bools) -> "HeldOut":
+    def part(self, chosen: Bools) -> HeldOut:
         rows = np.flatnonzero(chosen)
         return HeldOut(*(column[rows] for column in astuple(self, recurse=False)))
 
@@ -76,7 +76,7 @@ class HeldOut:
     def share(self, hits: Bools, cases: slice | Bools = EVERYONE) -> Share | None:
         """The weighted share of these cases that are `hits`, or None if none has any weight."""
         weights = self.weights[cases]
-        if not (total := weights.sum()):
+        if not (total := float(weights.sum())):
             return None
         value = float(weights[hits].sum() / total)
         if hits[weights > 0].all() or not value:

@@ -28,7 +28,7 @@ class Share:
         return min(float(low), self.value), max(float(high), self.value)
 
     @classmethod
-    def pooled(cls, shares: Sequence["Share"], weights: Sequence[float]) -> "Share":
+    def pooled(cls, shares: Sequence[Share], weights: Sequence[float]) -> Share:
         """Of separate groups of cases, each with its total weight."""
         parts = np.array(weights) / sum(weights)
         value = min(float(parts @ [share.value for share in shares]), 1.0)
@@ -91,7 +91,8 @@ def _ap_interval(ap: float, resampled: Floats, positives: int) -> Interval:
 
 def _mean_interval(values: Floats, intervals: Sequence[Interval], resampled: Floats) -> Interval:
     """For the mean of estimates, from each one's own interval. Their `resampled` rows tell how they move together."""
-    low, high = np.sqrt(np.square(np.array(intervals) - values[:, None]).sum(axis=0))
+    distances = np.array(intervals) - values[:, None]
+    low, high = np.linalg.norm(distances, axis=0)
     departures = np.nan_to_num(resampled - values[:, None])
     apart = departures.var(axis=1).sum()
     widening = np.sqrt(departures.sum(axis=0).var() / apart) if apart > 0 else 1

@@ -1,7 +1,7 @@
 """AUC and average precision, exact under ties, for many bootstrap resamples at once."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from attrs import frozen
@@ -9,7 +9,7 @@ from attrs import frozen
 from ehrflow_core import Bools, Context, Floats, Ints, Matrix
 
 # Which pairs of a case and an outcome count, or how much each does under censoring.
-Counted: TypeAlias = Bools | Floats
+type Counted = Bools | Floats
 # Resamples are drawn and scored this many at a time: enough to fill vector registers, few enough to stay in cache.
 _RESAMPLES_A_BLOCK = 50
 
@@ -25,14 +25,14 @@ class Ranking:
     bins: Matrix  # (3m + 1, cases)
 
     @classmethod
-    def of(cls, scores: Floats, labels: Bools, counted: Counted) -> "Ranking":
+    def of(cls, scores: Floats, labels: Bools, counted: Counted) -> Ranking:
         from scipy import sparse
 
         eligible = counted > 0
         scores, labels = scores[eligible], labels[eligible]
         levels = np.unique(scores[labels])
         below = np.searchsorted(levels, scores)
-        tied = np.append(levels, np.inf)[below] == scores
+        tied = np.r_[levels, np.inf][below] == scores
         rows = np.where(labels, 2 * len(levels) + 1 + below, 2 * below + tied).astype(np.int32)
         columns = np.concatenate([[0], np.cumsum(eligible)]).astype(np.int32)
         shape = (3 * len(levels) + 1, len(eligible))
@@ -99,7 +99,7 @@ class CrossValidated:
     folds: list[tuple[Ints, list[Ranking]]]  # each one's rows and rankings; empty if there is only one fold
 
     @classmethod
-    def of(cls, scores: Floats, labels: Bools, counted: Counted, folds: Ints) -> "CrossValidated":
+    def of(cls, scores: Floats, labels: Bools, counted: Counted, folds: Ints) -> CrossValidated:
         parts: list[Ints] = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
         within = [(rows, rankings(scores[rows], labels[rows], counted[rows])) for rows in parts if len(parts) > 1]
         return cls(rankings(scores, labels, counted), within)

@@ -52,4 +52,5 @@ def net_benefit(true_alarms: Floats, false_alarms: Floats, thresholds: Floats) -
 
 
 def _odds(risks: float | Floats) -> Floats:
-    return np.asarray(risks / np.maximum(1 - risks, 1e-7))
+    rest = np.maximum(1 - risks, 1e-7)
+    return np.asarray(risks / rest)

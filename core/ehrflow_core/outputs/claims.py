@@ -117,7 +117,7 @@ def _locked(path: Path, wait: float) -> Iterator[bool]:
     lock = FileLock(file := _beside(path, _LOCK), mode=0o600)
     try:
         lock.acquire(timeout=wait)
-    except (Timeout, PermissionError):
+    except Timeout, PermissionError:
         yield False
         return
     try:

@@ -11,15 +11,14 @@ import zipfile
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, get_origin, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
 import attrs
 import numpy as np
 
 from ehrflow_core import ModelError, Saveable
 
-Arrays = dict[str, Any]
-Kind = TypeVar("Kind")
+type Arrays = dict[str, Any]
 
 
 def fitted_class(plugin: Any) -> type:
@@ -89,7 +88,7 @@ def write_archive(path: Path, header: dict[str, Any], value: Any) -> None:
     np.savez(path, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def read_archive(path: Path, kind: type[Kind], check: Callable[[dict[str, Any]], None], remedy: str) -> Kind:
+def read_archive[Kind](path: Path, kind: type[Kind], check: Callable[[dict[str, Any]], None], remedy: str) -> Kind:
     """`check` sees the header first, and may refuse the file. `remedy` is for a damaged one."""
     try:
         with path.open("rb") as file:
@@ -98,7 +97,7 @@ def read_archive(path: Path, kind: type[Kind], check: Callable[[dict[str, Any]],
         content = header.pop("content")
         check(header)
         value: Kind = unpack(content, arrays, kind)
-    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile):
+    except ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile:
         raise ModelError(f"{path} is damaged. {remedy}") from None
     return value
 

@@ -26,7 +26,7 @@ class TableKind:
         try:
             scan = pl.scan_parquet if _is_parquet(path) else pl.scan_csv
             schema = scan(path, glob=False).collect_schema()
-        except (pl.exceptions.PolarsError, OSError):
+        except pl.exceptions.PolarsError, OSError:
             return False
         rest = [dtype for name, dtype in schema.items() if name not in self.columns]
         floats = bool(rest) and all(dtype.is_float() for dtype in rest)

@@ -26,7 +26,7 @@ class Moment:
     rule: Rule | None = None
 
     @classmethod
-    def read(cls, text: str, kinds: Collection[str]) -> "Moment":
+    def read(cls, text: str, kinds: Collection[str]) -> Moment:
         plain = text.strip().lower()
         simple = {DISCHARGE: "at each discharge", VISIT: "at the end of each visit", YEARLY: "at the end of each year"}
         if plain in simple:

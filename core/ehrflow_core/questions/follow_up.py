@@ -26,7 +26,7 @@ class Observation:
     end: dt.datetime | None  # of the data; None where each patient's dates are shifted
 
     @classmethod
-    def of(cls, records: Records, timelines: Timelines, context: Context) -> "Observation":
+    def of(cls, records: Records, timelines: Timelines, context: Context) -> Observation:
         """The stated periods. Without them, from a patient's first record to the end of the data."""
         first = timelines.first_known()
         end = _end_of_data(records, timelines, context) if records.shared_calendar else None
@@ -54,7 +54,7 @@ class Observation:
             spans = merged.agg(pl.first("patient", "start"), pl.max("end"), pl.first("entry", "stated")).drop("span")
         return cls(spans, first, deaths(records), end)
 
-    def known_by(self, time: dt.datetime) -> "Observation":
+    def known_by(self, time: dt.datetime) -> Observation:
         """As if the data ended then."""
         spans = self.spans.with_columns(pl.min_horizontal("end", pl.lit(time, TIME)))
         return evolve(self, spans=spans, deaths=self.deaths.set(self.deaths > time, None), end=time)

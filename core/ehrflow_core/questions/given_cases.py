@@ -103,7 +103,7 @@ def _words(cells: pl.Expr) -> pl.Expr:
 def _is_meds(path: Path) -> bool:
     try:
         return "boolean_value" in pl.read_parquet_schema(path)
-    except (pl.exceptions.PolarsError, OSError):
+    except pl.exceptions.PolarsError, OSError:
         return False
 
 

@@ -66,7 +66,7 @@ class Labeller:
     rows: dict[str, Any]
 
     @classmethod
-    def of(cls, occurrences: Occurrences, records: Records) -> "Labeller":
+    def of(cls, occurrences: Occurrences, records: Records) -> Labeller:
         def ticks(time: pl.Expr) -> pl.Expr:
             return time.to_physical().fill_null(_NEVER)
 
@@ -83,9 +83,9 @@ class Labeller:
         shift = rows["series"].to_numpy().astype(np.int64) * len(known)
         labels = pl.when(~pl.col("recoded")).then(pl.int_range(pl.len())).backward_fill().fill_null(pl.len())
         columns = {
-            "onset": np.append(rows["onset"].to_physical().to_numpy(), _NEVER),
+            "onset": np.r_[rows["onset"].to_physical().to_numpy(), _NEVER],
             "latest_known": known[np.maximum.accumulate(place + shift) - shift],
-            "next_label": np.append(rows.select(labels).to_series().to_numpy(), len(rows)),
+            "next_label": np.r_[rows.select(labels).to_series().to_numpy(), len(rows)],
         }
         found = {column.name: column.to_numpy() for column in series} | {"start": offsets_of(series["len"].to_numpy())}
         firsts = np.searchsorted(found["patient"], np.arange(len(records.patients) + 1))
@@ -234,7 +234,7 @@ def stacked(parts: list[Labelled]) -> Labelled:
     """The parts' cases one after another."""
     if len(parts) == 1:
         return parts[0]
-    labels, eligible, present, censored = (np.concatenate([part[n] for part in parts]) for n in range(4))
+    labels, eligible, present, censored = map(np.concatenate, zip(*(part[:4] for part in parts), strict=True))
     followed = [part.follow_up for part in parts if part.follow_up]
     days, cause = (np.concatenate([getattr(part, name) for part in followed] or [[]]) for name in ("days", "cause"))
     return Labelled(

@@ -22,7 +22,7 @@ class Crowd:
     sums: Ints
 
     @classmethod
-    def of(cls, patients: pl.DataFrame, size: int | None = None) -> "Crowd":
+    def of(cls, patients: pl.DataFrame, size: int | None = None) -> Crowd:
         size = size or len(patients) // _PATIENTS_A_SUM + 1
         # Two hospitals may both number their patients from 1.
         names = patients.select(pl.concat_str("patient_id", pl.col("birth").dt.year(), "sex", ignore_nulls=True))

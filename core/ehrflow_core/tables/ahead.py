@@ -2,16 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _BATCHES_AHEAD = 3
 
 
-def ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
+def ahead[Item](items: Generator[Item]) -> Generator[Item]:
     """Produce the next few items on another thread while this one is being used."""
     with closing(items), ThreadPoolExecutor(1) as pool:
         coming = deque(pool.submit(next, items, None) for _ in range(_BATCHES_AHEAD))
@@ -20,15 +17,12 @@ def ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
             yield item
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result, None, None]:
-    """In order. Unlike `Executor.map`, this takes no more items than keep the threads busy."""
+def map_ahead[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Generator[Result]:
+    """In order, taking no more items than keep the threads busy."""
     if threads == 1:
         yield from map(function, items)
         return
     with ThreadPoolExecutor(threads) as pool:
-        coming = deque[Future[Result]]()
-        for item in items:
-            coming.append(pool.submit(function, item))
-            if len(coming) > threads:
-                yield coming.popleft().result()
-        yield from (future.result() for future in coming)
+        yield from pool.map(function, items, buffersize=threads)

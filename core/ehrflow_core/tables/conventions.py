@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal
 
 import polars as pl
 from attrs import Factory, define, frozen
 
 from ehrflow_core.tables.tallies import Tallies
 
-DateOrder: TypeAlias = Literal["auto", "day-first", "month-first"]
-DecimalMark: TypeAlias = Literal["auto", "point", "comma"]
-Verdict = TypeVar("Verdict")
+type DateOrder = Literal["auto", "day-first", "month-first"]
+type DecimalMark = Literal["auto", "point", "comma"]
 _LONGEST_SHAPE = 25
 
 
@@ -54,7 +53,7 @@ class Reading:
     cells_of: Callable[[type], Iterator[pl.Series]]  # a fresh pass over all the text columns of a type
     _verdicts: dict[object, Any] = Factory(dict)
 
-    def survey(self, kind: type, judge: Callable[[Iterator[pl.Series]], Verdict]) -> Verdict:
+    def survey[Verdict](self, kind: type, judge: Callable[[Iterator[pl.Series]], Verdict]) -> Verdict:
         """What `judge` makes of the whole table, so that no batch or order of rows decides it. It is asked once."""
         if judge not in self._verdicts:
             self._verdicts[judge] = judge(self.cells_of(kind))

@@ -7,7 +7,7 @@ import io
 from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -24,8 +24,8 @@ _BLOCK_BYTES = 8 * 2**20
 _HEAD_BYTES = 100_000
 _DELIMITERS = ",;\t|"
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_Lines: TypeAlias = list[bytes | memoryview]
-_Parsed: TypeAlias = tuple[pl.DataFrame, bytes]
+type _Lines = list[bytes | memoryview]
+type _Parsed = tuple[pl.DataFrame, bytes]
 
 
 @frozen
@@ -81,7 +81,7 @@ class Delimited:
                 "export it again."
             )
 
-    def _whole_lines(self, skip: int) -> Generator[_Lines, None, None]:
+    def _whole_lines(self, skip: int) -> Generator[_Lines]:
         rest = b""
         with closing(self._blocks(_BLOCK_BYTES)) as blocks:
             for block in blocks:
@@ -95,7 +95,7 @@ class Delimited:
                     yield [rest]  # The parser hands it back as unfinished, and it is refused with its row's number.
                     return
 
-    def _blocks(self, size: int) -> Generator[bytes, None, None]:
+    def _blocks(self, size: int) -> Generator[bytes]:
         """The text as UTF-8, ending with a line end."""
         with self.file.open() as stream:
             decoder, text = None, b"\n"

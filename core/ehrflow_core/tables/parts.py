@@ -3,12 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Collection, Generator, Iterable, Sequence
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import polars as pl
 
 # The number of the batch's first row, as the user would count it, and its cells.
-RawBatches: TypeAlias = Generator[tuple[int, pl.DataFrame], None, None]
+type RawBatches = Generator[tuple[int, pl.DataFrame]]
 DICTIONARY = "dictionary"  # a hint: give the cells as an Enum, so that each distinct one is looked at once
 HEADER_SEARCH_ROWS = 50
 _LONGEST_NAME = 200

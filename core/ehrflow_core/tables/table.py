@@ -60,19 +60,19 @@ class Table:
                     return True
         return False
 
-    def where(self, condition: pl.Expr) -> "Table":
+    def where(self, condition: pl.Expr) -> Table:
         """Only the rows that meet a condition on columns of text. The cells of the others are never parsed."""
         return evolve(self, condition=condition)
 
-    def uncounted(self) -> "Table":
+    def uncounted(self) -> Table:
         """With tallies of its own, for a pass that only looks."""
         return evolve(self, tallies=Ledger())
 
-    def named(self, name: str) -> "Table":
+    def named(self, name: str) -> Table:
         """Under this name in progress bars and tallies."""
         return evolve(self, name=name)
 
-    def with_bare_quotes(self) -> "Table":
+    def with_bare_quotes(self) -> Table:
         """Read quotes as ordinary characters if the file is tab-separated, as Athena's vocabularies are."""
         parts = [evolve(part, bare_quotes=True) if isinstance(part, Delimited) else part for part in self.parts]
         return evolve(self, parts=parts)
@@ -106,7 +106,7 @@ class Table:
             f"\0{name}": AnyText(name, optional=True) for name in chosen if plain(name) and counts[plain(name)] == 1
         }
 
-    def batches(self, columns: Mapping[str, Column], *, keep_gaps: bool = False) -> Generator[pl.DataFrame, None, None]:
+    def batches(self, columns: Mapping[str, Column], *, keep_gaps: bool = False) -> Generator[pl.DataFrame]:
         """The columns, under their keys. Rows in which they are all empty are passed over.
 
         With `keep_gaps` only blank lines are, so that the caller can number the rows.
@@ -138,7 +138,7 @@ class Table:
 
     def _raw(
         self, columns: Mapping[str, Column], *, as_text: bool, mark_written: bool = False
-    ) -> Generator[tuple[Part, int, pl.DataFrame], None, None]:
+    ) -> Generator[tuple[Part, int, pl.DataFrame]]:
         tested = [] if self.condition is None else self.condition.meta.root_names()
         columns = {**columns, **{_TESTED + name: AnyText(name) for name in tested}}
         wanted = _names(columns)

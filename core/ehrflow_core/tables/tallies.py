@@ -3,13 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Literal, TypeAlias
+from typing import Literal, SupportsInt
 
 import polars as pl
 
 from ehrflow_core import Tally
 
-Action: TypeAlias = Literal["left out", "adjusted", "kept", "unread"]
+type Action = Literal["left out", "adjusted", "kept", "unread"]
 _MOST_ALIKE = 4
 
 
@@ -20,7 +20,7 @@ class Tallies:
         self._rows: Counter[tuple[str, Action, str]] = Counter()
         self._unread: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
 
-    def add(self, table: str, action: Action, reason: str, rows: float) -> None:
+    def add(self, table: str, action: Action, reason: str, rows: SupportsInt) -> None:
         if rows:
             self._rows[table, action, reason] += int(rows)
 

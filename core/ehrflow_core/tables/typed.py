@@ -114,7 +114,7 @@ class Frame:
     frame: Any
 
     @classmethod
-    def of(cls, name: str, frame: Any) -> "Frame":
+    def of(cls, name: str, frame: Any) -> Frame:
         if isinstance(frame, pl.DataFrame | pl.LazyFrame):
             return cls(f"The frame {name!r}", frame.lazy())
         if not hasattr(frame, "iloc") or not hasattr(frame, "columns"):

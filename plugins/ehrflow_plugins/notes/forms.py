@@ -95,7 +95,7 @@ class Form:
         layout, words, found = self._layout, self._layout.words, answers.matches
         starts, stops = layout.mentions.starts, layout.mentions.stops
         following = np.searchsorted(found.starts, stops)
-        answer = np.append(found.starts, len(words) - 1)[following]
+        answer = np.r_[found.starts, len(words) - 1][following]
         separators = words.among(_SEPARATORS)
         # "Fever (Y/N): N" lists the choices before it answers.
         label_end = latest(~separators & ~words.among(["y", "n", "yes", "no", ")"]), answer - 1) + 1
@@ -110,13 +110,13 @@ class Form:
         opening = latest(walls, starts)
         only_terms = (layout.fillers[label_end - 1] == layout.fillers[opening]) & layout.in_mention[opening]
         listed = (comma < stops) | asked | only_terms | (latest(words.among(["or"]), label_end - 1) > comma)
-        roles = np.append(answers.roles, 0)[following]
+        roles = np.r_[answers.roles, 0][following]
 
         queried = asked | words.among([QUERY])[stops] & layout.closes[np.minimum(stops + 1, len(words) - 1)]
         # "Since when has she had asthma?" and "How bad is the pain?" take it for granted.
         granted = latest(words.among(["how", "when", "what", "where", "your"]), starts) >= np.maximum(opening, 0)
         # "Fever:   Cough: yes" was left blank.
-        blank = layout.colons[stops] & (np.append(starts[1:], 0) == stops + 1) & np.append(in_label[1:], False)
+        blank = layout.colons[stops] & (np.r_[starts[1:], 0] == stops + 1) & np.r_[in_label[1:], False]
         blank &= layout.fields[np.minimum(stops + 1, len(words) - 1)]
         unanswered = queried & asks & ~granted | blank
         return np.select([in_label & asks & listed, unanswered], [roles, Role.UNANSWERED.value], 0)

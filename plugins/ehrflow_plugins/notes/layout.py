@@ -21,14 +21,14 @@ _LONGEST_HEADER = 4
 def latest(marked: Bools, at: Ints) -> Ints:
     """For each of these words, the last marked word up to and including it, or -1."""
     places = np.flatnonzero(marked)
-    found: Ints = np.append(-1, places)[np.searchsorted(places, at, "right")]
+    found: Ints = np.r_[-1, places][np.searchsorted(places, at, "right")]
     return found
 
 
 def soonest(marked: Bools, at: Ints) -> Ints:
     """For each of these words, the first marked word from it on, or else the last word."""
     places = np.flatnonzero(marked)
-    found: Ints = np.append(places, len(marked) - 1)[np.searchsorted(places, at)]
+    found: Ints = np.r_[places, len(marked) - 1][np.searchsorted(places, at)]
     return found
 
 

@@ -24,7 +24,7 @@ class Lexicon:
     meanings: Ints  # each term's place in `concepts`
 
     @classmethod
-    def of(cls, table: pl.DataFrame) -> "Lexicon":
+    def of(cls, table: pl.DataFrame) -> Lexicon:
         """From the text columns concept and term, and name if a concept is not its own name."""
         if "name" not in table.columns:
             table = table.with_columns(name="concept")

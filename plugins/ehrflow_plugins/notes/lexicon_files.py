@@ -94,7 +94,7 @@ def _read_mrconso(path: Path) -> pl.DataFrame:
             .unique()
             .collect(engine="streaming")
         )
-    except (pl.exceptions.PolarsError, OSError):
+    except pl.exceptions.PolarsError, OSError:
         raise DataError(f"{path} is not a UMLS MRCONSO file, whose rows have 18 fields separated by |.") from None
     name = pl.col("term").sort_by(~pl.col("preferred"), "term").first()
     return rows.join(rows.group_by("concept").agg(name=name), on="concept").drop("preferred")

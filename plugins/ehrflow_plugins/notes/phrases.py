@@ -24,7 +24,7 @@ class Matches:
     def __len__(self) -> int:
         return len(self.phrases)
 
-    def where(self, wanted: Bools) -> "Matches":
+    def where(self, wanted: Bools) -> Matches:
         return Matches(self.phrases[wanted], self.starts[wanted], self.stops[wanted])
 
     def covers(self, words: int) -> Bools:

@@ -19,7 +19,7 @@ def signatures(words: Words) -> NDArray[np.uint8]:
     pairs, notes = pairs[same_note], words.notes[1:][same_note].astype(np.int64)
     least = np.full((int(words.notes[-1]) + 1) * BINS, _EMPTY)
     np.minimum.at(least, notes * BINS + (pairs >> np.uint64(58)).astype(np.int64), pairs)
-    return np.where(least == _EMPTY, 0, least % np.uint64(255) + np.uint64(1)).astype(np.uint8).reshape(-1, BINS)
+    return np.asarray(np.where(least == _EMPTY, 0, least % np.uint64(255) + np.uint64(1)), np.uint8).reshape(-1, BINS)
 
 
 def similarity(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> Floats:

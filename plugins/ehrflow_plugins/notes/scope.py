@@ -31,7 +31,7 @@ def _beside_mentions(cues: Cues, layout: Layout) -> Cues:
     opens_list = cues.are(Role.BEFORE) & (~layout.inside_mention | layout.words.among(["no"]))[found.starts]
 
     # Where "change in vision" is a term, "no change" is no false cue; and "not smoke" negates its own last word.
-    last_mention = np.append(mentions.starts, 0)[np.searchsorted(mentions.stops, found.stops)]
+    last_mention = np.r_[mentions.starts, 0][np.searchsorted(mentions.stops, found.stops)]
     runs_into = layout.in_mention[found.stops - 1] & (last_mention > found.starts)
     denies = cues.are(Role.FALSE) & layout.words.among(["no", "not", "without"])[found.starts]
     denies &= runs_into & layout.inside_mention[found.stops]
@@ -91,7 +91,7 @@ class Scopes:
 
     def _last_word(self, cues: Matches, at: Ints) -> Ints:
         """The last word of the nearest of these cues before each of these words, or -1."""
-        ends: Ints = np.append(-1, cues.stops - 1)[np.searchsorted(cues.stops, at, "right")]
+        ends: Ints = np.r_[-1, cues.stops - 1][np.searchsorted(cues.stops, at, "right")]
         return ends
 
     def _new_clauses(self) -> Bools:
@@ -123,7 +123,7 @@ class Scopes:
         # The first word that is too far from the start of its item.
         firsts = np.flatnonzero(items)
         limits = np.searchsorted(layout.counted, layout.counted[firsts] + self._reach.forward + 2)
-        too_far = marks(limits[limits < np.append(firsts[1:], self._length)], self._length)
+        too_far = marks(limits[limits < np.r_[firsts[1:], self._length]], self._length)
         unbroken = latest(self._walls | too_far | self._new_clauses(), starts) <= cue
         # After "Denies:", bars and tabs part the items of one list.
         unbroken &= (latest(self._cells, starts) <= cue) | layout.colons[cue]
@@ -164,7 +164,7 @@ class Scopes:
         layout, after, stops = self._layout, self._after, self._stops
         words, fillers = layout.words, layout.fillers
         following = np.searchsorted(after.starts, stops)
-        cue = np.append(after.starts, self._length - 1)[following]
+        cue = np.r_[after.starts, self._length - 1][following]
         # The cue's own first word may be a colon or a question mark.
         walls = (self._walls | self._cells) & ~(marks(after.starts, self._length) & ~layout.breaks)
         walls |= marks(self._before.starts, self._length) | marks(after.stops, self._length)

@@ -73,7 +73,7 @@ class Tagger:
         terms = pl.Series(lexicon.terms, dtype=pl.String)
         firsts = terms.is_first_distinct()
         self._finder = PhraseFinder(terms.filter(firsts))
-        self._senses = np.append(np.flatnonzero(firsts.to_numpy()), len(terms))
+        self._senses = np.r_[np.flatnonzero(firsts.to_numpy()), len(terms)]
         self._rules = _rules()
 
     def tag(self, texts: pl.Series, context: Context) -> pl.DataFrame:

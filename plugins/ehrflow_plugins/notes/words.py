@@ -91,7 +91,7 @@ class Words:
     _found: dict[Collection[str], Bools] = Factory(dict)
 
     @classmethod
-    def of(cls, texts: pl.Series) -> "Words":
+    def of(cls, texts: pl.Series) -> Words:
         lists = _split_notes(texts)
         notes = np.repeat(np.arange(len(lists), dtype=np.int32), lists.list.len().to_numpy())
         text = lists.explode(empty_as_null=False)
@@ -118,7 +118,8 @@ class Words:
         return self._distinct.str.replace(r"^(x?)\d.*", "$1#").to_list()
 
     def at(self, places: Ints) -> NDArray[np.object_]:
-        return np.array(list(self._numbers), dtype=object).take(self._places[places])
+        words: NDArray[np.object_] = np.array(list(self._numbers), dtype=object).take(self._places[places])
+        return words
 
     def among(self, wanted: Collection[str]) -> Bools:
         """Whether each word is one of these. The answer is shared: do not change it."""

@@ -113,6 +113,8 @@ def _intervals(days: Floats, cause: Ints, ends: Floats) -> tuple[Bools, Floats]:
         odds = np.maximum(incidence - before, 0) / np.maximum(1 - incidence, 1e-9)
         accrued = np.minimum(odds / odds[last], 1) if odds[last] else np.arange(len(odds)) >= last
         later = np.cumsum(((still_followed - followed) * accrued)[::-1])[::-1] + followed[-1]
-        by_cause = np.stack([accrued, np.arange(len(odds)) >= first, later / np.maximum(still_followed, 1e-9)])
+        begun = np.arange(len(odds)) >= first
+        later /= still_followed.clip(1e-9)
+        by_cause = np.stack([accrued, begun, later])
         weights[:, interval] = by_cause[cause, steps]
     return values, weights

@@ -26,9 +26,7 @@ class Corpus:
     held_aside: Ints
 
     @classmethod
-    def of(
-        cls, records: Records, day: dt.date | None, reserve: float, context: Context, *, forecasts: bool
-    ) -> "Corpus":
+    def of(cls, records: Records, day: dt.date | None, reserve: float, context: Context, *, forecasts: bool) -> Corpus:
         if day is not None:
             require_calendar(records, "--until", "Use --reserve.")
         design = Design(records, Question(), context)

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from attrs import frozen
 
@@ -10,7 +10,6 @@ from ehrflow_core import ModelError, OptionError
 from ehrflow_core.outputs import FolderKind, check_folder, new_file, new_folder, read_archive, write_archive
 from ehrflow_plugins.pretrained.model import FittedPretrained
 
-State = TypeVar("State")
 _FORMAT = 1
 _MODEL, _CHECKPOINT = "pretrained.npz", "unfinished.npz"
 _FILES = FolderKind(needs=(_MODEL, "card.md"), unfinished=(_CHECKPOINT,))
@@ -63,7 +62,7 @@ class Checkpoint:
         with new_file(self.out / _CHECKPOINT) as draft:
             write_archive(draft, {"data": fingerprint, "ehrflow": version("ehrflow")}, state)
 
-    def read(self, fingerprint: str, kind: type[State]) -> State | None:
+    def read[State](self, fingerprint: str, kind: type[State]) -> State | None:
         if not (self.resume and (self.out / _CHECKPOINT).exists()):
             return None
         remedy = "Start afresh with --overwrite in place of --resume."

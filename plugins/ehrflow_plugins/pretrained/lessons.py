@@ -38,7 +38,7 @@ class Lessons:
     horizons: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, corpus: Corpus, context: Context) -> "Lessons":
+    def of(cls, corpus: Corpus, context: Context) -> Lessons:
         records, observation, rng = corpus.records, corpus.observation, context.rng("lessons")
         sample = np.sort(rng.permutation(corpus.learners)[:_ENOUGH_PATIENTS])
         links = _common_concepts(corpus.timelines.cut(corpus.whole(sample)))

@@ -1,6 +1,6 @@
 """Deep Patient's raw vector: demographics, and how often each code occurs."""
 
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ from ehrflow_core import Context, Features, Floats, Form, Histories, Ints, Matri
 from ehrflow_plugins.representers.demographic_columns import DemographicColumns
 from ehrflow_plugins.representers.sparse_rows import stack_rows
 
-Scaling: TypeAlias = Literal["log", "linear"]
+type Scaling = Literal["log", "linear"]
 
 
 @frozen(eq=False)
@@ -90,7 +90,8 @@ def _count(batch: Histories, columns: Ints, abnormal_columns: Ints, width: int) 
 
     cases, codes, abnormal = (column.to_numpy() for column in batch.events("case", "code", "abnormal"))
     cases = np.concatenate([cases, cases[abnormal]])
-    places = np.concatenate([columns[codes], abnormal_columns[codes[abnormal]]])
+    flagged = codes[abnormal]
+    places = np.r_[columns.take(codes), abnormal_columns.take(flagged)]
     counted = places >= 0
     # Cases come in order, so gathering by column leaves repeats side by side and nothing has to be sorted.
     ones = np.ones(np.count_nonzero(counted), np.float32)

@@ -45,7 +45,7 @@ class Chart:
         *,
         signal: Signal,
         notes: bool,
-    ) -> "Chart":
+    ) -> Chart:
         names = vocabulary.drugs.table["name"]
         spellings = pl.concat(names.to_frame().select(pl.format(form, "name")) for form in _SPELLINGS).to_series()
         return cls(

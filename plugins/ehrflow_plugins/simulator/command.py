@@ -21,7 +21,7 @@ _TABLES = """
 # Real records have the same file names. Only a folder with the marker is ours to replace.
 _SIMULATION = FolderKind(
     needs=(MARKER,),
-    others=tuple(f"{table}.{ending}" for table in _TABLES.split() for ending in get_args(FileFormat)),
+    others=tuple(f"{table}.{ending}" for table in _TABLES.split() for ending in get_args(FileFormat.__value__)),
     listed_in=MARKER,
     editable=True,
 )

@@ -3,7 +3,7 @@
 import gzip
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, cast
 
 import polars as pl
 from attrs import evolve
@@ -11,8 +11,8 @@ from attrs import evolve
 from ehrflow_core import Context, OptionError
 from ehrflow_plugins.simulator.profiles import PROFILES, Layout, Profile, ProfileName, Signal
 
-FileFormat: TypeAlias = Literal["csv", "csv.gz", "parquet"]
-Tables: TypeAlias = dict[str, pl.DataFrame]
+type FileFormat = Literal["csv", "csv.gz", "parquet"]
+type Tables = dict[str, pl.DataFrame]
 
 DEMO_PATIENTS = 2000
 MARKER = "SYNTHETIC.txt"

@@ -42,7 +42,9 @@ def draw_cohort(numbers: range, first_stay: int, vocabulary: Vocabulary, rng: np
     failure = np.where(rng.random(count) < 0.04, entry, failure)
     later = _next_events(hazards * _AFTER_HEART_FAILURE, failure + _VISIT_DAYS, birth, rng)
     fatal = np.where(np.isfinite(failure)[:, None], later, first)[:, 1:]
-    embolism, death = np.where(fatal[:, 0] < fatal[:, 1], fatal[:, 0], np.inf), fatal.min(axis=1) + _VISIT_DAYS
+    of_embolism, of_others = fatal[:, 0], fatal[:, 1]
+    embolism = np.where(of_embolism < of_others, of_embolism, np.inf)
+    death = fatal.min(axis=1) + _VISIT_DAYS
     death[death >= leaves] = np.inf
 
     ends = np.minimum(leaves, death)

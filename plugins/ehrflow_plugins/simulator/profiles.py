@@ -1,12 +1,12 @@
 """How much a simulated hospital records of each patient."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from attrs import frozen
 
-Layout: TypeAlias = Literal["mimic", "mimic-iv", "warehouse"]
-Signal: TypeAlias = Literal["normal", "random", "notes", "negated-notes", "known-risks"]
-ProfileName: TypeAlias = Literal["small", "intensive-care", "deep-patient"]
+type Layout = Literal["mimic", "mimic-iv", "warehouse"]
+type Signal = Literal["normal", "random", "notes", "negated-notes", "known-risks"]
+type ProfileName = Literal["small", "intensive-care", "deep-patient"]
 
 
 @frozen(kw_only=True)

@@ -34,7 +34,7 @@ class Vocabulary:
     labs: Codes  # name, unit, low, high, rises
 
     @classmethod
-    def of(cls, profile: Profile) -> "Vocabulary":
+    def of(cls, profile: Profile) -> Vocabulary:
         conditions = _read("conditions.csv", code=pl.String, causes=pl.String, procedure=pl.String, percent=pl.Float64)
         codes = conditions["code"].to_list()
         drugs = pl.concat([pl.Series("name", _EVERYDAY_DRUGS), conditions["drug"].drop_nulls()])

@@ -31,7 +31,7 @@ Patient = Annotated[str | None, typer.Option(metavar="ID", help="A patient's ide
 Limit = Annotated[int, typer.Option(metavar="N", min=1, help="How many to list.")]
 
 
-def _open(folder: Path, out: Path | None = None, kind: TableKind | None = None, overwrite: bool = False) -> "Model":
+def _open(folder: Path, out: Path | None = None, kind: TableKind | None = None, overwrite: bool = False) -> Model:
     from ehrflow.models.storage import load_model
 
     if str(folder).startswith("--"):
@@ -42,14 +42,14 @@ def _open(folder: Path, out: Path | None = None, kind: TableKind | None = None, 
 
 
 def _patients(
-    model: "Model", settings: Settings, as_of: str | None, *, risks: bool = True, living: bool = True
-) -> AbstractContextManager["Patients"]:
+    model: Model, settings: Settings, as_of: str | None, *, risks: bool = True, living: bool = True
+) -> AbstractContextManager[Patients]:
     from ehrflow.models.cohort import patients_for
 
     return patients_for(model, settings, None, as_of, progress(), risks=risks, living=living)
 
 
-def _also_write(frame: "pl.DataFrame", out: Path | None, kind: TableKind, overwrite: bool) -> None:
+def _also_write(frame: pl.DataFrame, out: Path | None, kind: TableKind, overwrite: bool) -> None:
     if out is not None:
         show_line(f"Wrote {write_table([frame], out, kind, overwrite=overwrite):,} rows to {out}.")
 

@@ -20,7 +20,7 @@ Resume = Annotated[bool, typer.Option("--resume", help="Continue the stopped stu
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show every table, and not only the answer.")]
 
 
-def show_study(result: "StudyResult", out: Path | None, verbose: bool) -> None:
+def show_study(result: StudyResult, out: Path | None, verbose: bool) -> None:
     """The details come first, so that the answer stays where a terminal leaves the eye."""
     from ehrflow.cli.details import details
     from ehrflow.cli.summary import summary
@@ -34,7 +34,7 @@ def show_study(result: "StudyResult", out: Path | None, verbose: bool) -> None:
         show_line("Add --out DIR for the report, or --verbose for every table.")
 
 
-def out_folder(out: Path | None, overwrite: bool, resume: bool = False) -> "Output":
+def out_folder(out: Path | None, overwrite: bool, resume: bool = False) -> Output:
     from ehrflow.report.folder import OutFolder
 
     return OutFolder(out, overwrite, resume, explain=out is not None)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from enum import Enum
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeAliasType, Union, get_args, get_origin, get_type_hints
 
 import attrs
 
@@ -61,7 +61,7 @@ class Option:
 def read_value(value: Any, kind: Any, flag: str) -> Any:
     try:
         return _converter().structure(value, kind)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         raise OptionError(f"{flag} must be {_describe(kind)}, not '{value}'.") from None
 
 
@@ -72,7 +72,7 @@ def spelling(name: str) -> str:
 def options_of(cls: type) -> dict[str, Option]:
     hints = get_type_hints(cls)
     fields = [field for field in attrs.fields(cls) if field.init and field.metadata.get("option", True)]
-    options = [Option(field, hints.get(field.name, str)) for field in fields]
+    options = [Option(field, _without_aliases(hints.get(field.name, str))) for field in fields]
     return {option.name: option for option in options}
 
 
@@ -131,7 +131,15 @@ def plain(value: Any) -> Any:
 
 def members(kind: Any) -> tuple[Any, ...]:
     """The types that a union allows, or the type itself."""
-    return get_args(kind) if get_origin(kind) in (Union, types.UnionType) else (kind,)
+    return get_args(kind) if get_origin(kind) is Union else (kind,)
+
+
+def _without_aliases(kind: Any) -> Any:
+    if isinstance(kind, TypeAliasType):
+        return _without_aliases(kind.__value__)
+    if get_origin(kind) is Union or _is_list(kind):
+        return get_origin(kind)[tuple(map(_without_aliases, get_args(kind)))]
+    return kind
 
 
 def _is_choice(kind: object) -> bool:
@@ -186,7 +194,7 @@ def _converter() -> Any:
             try:
                 if member is not types.NoneType:
                     return converter.structure(value, member)
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 continue
         raise ValueError(value)
 

@@ -23,14 +23,14 @@ class Step:
 
     name: str
     plugin: Any
-    inputs: tuple["Step", ...] = ()
+    inputs: tuple[Step, ...] = ()
 
     @property
     def key(self) -> str:
         """Equal for steps that compute the same."""
         return f"{self.name}{self.plugin!r}<{key_of(self.inputs)}>"
 
-    def walk(self) -> Iterator["Step"]:
+    def walk(self) -> Iterator[Step]:
         """Its inputs, theirs before them, and then itself."""
         for step in self.inputs:
             yield from step.walk()

@@ -74,7 +74,7 @@ class Settings:
     given: frozenset[str] = field(default=frozenset(), metadata={"option": False})  # what the user set
 
     @classmethod
-    def of(cls, values: Mapping[str, Any]) -> "Settings":
+    def of(cls, values: Mapping[str, Any]) -> Settings:
         """`values` override the study file `config`. A plugin's options come as "sda.layers", or under "sda"."""
         values = {name: value for name, value in values.items() if value is not None}
         flat = _read_study_file(Path(values.pop("config"))) if "config" in values else {}
@@ -110,7 +110,7 @@ class Settings:
         values = {**self.options.get(name, {}), **_flatten(overrides or {})}
         return configure(catalogue().find(name, role).target, values, f"--{name}.")
 
-    def but(self, options: Mapping[str, Any] | None = None, **settings: Any) -> "Settings":
+    def but(self, options: Mapping[str, Any] | None = None, **settings: Any) -> Settings:
         """With these settings changed, and these options, named like "sda.layers"."""
         merged = {plugin: dict(values) for plugin, values in self.options.items()}
         for key, value in (options or {}).items():

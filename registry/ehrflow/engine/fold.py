@@ -178,7 +178,7 @@ class Fold:
     def _affordable(self, cases: pl.DataFrame, rows: Ints) -> Ints:
         """All these rows, or on large data a random sample of them."""
         order = self.context.rng("extras").permutation(rows)[: max(_MOST_EXTRA_ROWS, len(self._training))]
-        most_events = max(_MOST_EXTRA_EVENTS, self.study_data.histories(self._training).sizes().sum())
+        most_events = max(_MOST_EXTRA_EVENTS, int(self.study_data.histories(self._training).sizes().sum()))
         return np.sort(order[self.study_data.timelines.cut(cases[order]).sizes().cumsum() <= most_events])
 
     def _with_held_out_scores(self, step: Step, features: Features, labels: Labels) -> tuple[Any, Floats]:

@@ -3,14 +3,13 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from attrs import evolve
 
 from ehrflow.config.settings import Settings
 from ehrflow_core import Context, EhrflowError, Notice, OptionError, Progress, Topic, one_core, usable_cores
 
-Result = TypeVar("Result")
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 
@@ -96,7 +95,7 @@ def _cluster(address: str | None) -> Iterator[None]:
             ) from None
 
 
-def side_by_side(
+def side_by_side[Result](
     context: Context,
     description: str,
     function: Callable[..., Result],
@@ -129,6 +128,6 @@ def side_by_side(
     return results
 
 
-def _call(function: Callable[..., Result], *arguments: Any) -> tuple[Result, tuple[Notice, ...]]:
+def _call[Result](function: Callable[..., Result], *arguments: Any) -> tuple[Result, tuple[Notice, ...]]:
     *shared, (item, context) = arguments
     return function(*shared, item, context), notices_of(context)

@@ -21,7 +21,7 @@ class StudyData:
     pretrained: str = ""  # tells one pretrained model from another at the same path
 
     @classmethod
-    def of(cls, records: Records, timelines: Timelines, study: Study, *, extras: bool) -> "StudyData":
+    def of(cls, records: Records, timelines: Timelines, study: Study, *, extras: bool) -> StudyData:
         patients = np.arange(len(records.patients)) if study.learn_from is None else np.flatnonzero(study.learn_from)
         whole, present = timelines.latest(patients, study.learn_until), None
         if extras:

@@ -27,7 +27,7 @@ class Request:
     reasons: int
 
     @classmethod
-    def of(cls, limit: int | None, highest: int | str | None, reasons: int) -> "Request":
+    def of(cls, limit: int | None, highest: int | str | None, reasons: int) -> Request:
         if limit is not None and limit < 1:
             raise OptionError(f"--limit must be at least 1, not {limit}.")
         if not 0 <= reasons <= MOST_REASONS:

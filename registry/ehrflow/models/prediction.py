@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -25,7 +24,6 @@ from ehrflow_core import (
 )
 from ehrflow_core.outputs import TableKind, write_table
 
-Result = TypeVar("Result")
 _EXPLANATION_BUDGET = 20_000_000
 _CELLS_A_BATCH = 4_000_000
 
@@ -50,7 +48,9 @@ class Patients:
     def pipeline(self) -> FittedPipeline:
         return evolve(self.model.pipeline, columns=np.array(self.columns, dtype=int))
 
-    def _each(self, function: Callable[[slice, Histories], Result], parts: Iterator[Histories]) -> Iterator[Result]:
+    def _each[Result](
+        self, function: Callable[[slice, Histories], Result], parts: Iterator[Histories]
+    ) -> Iterator[Result]:
         """The function of each batch and its rows, with only as many batches in memory as there are cores."""
 
         def numbered() -> Iterator[tuple[slice, Histories]]:

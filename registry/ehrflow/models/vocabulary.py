@@ -28,7 +28,7 @@ class AdaptedRecords:
     lacks: str  # what the model learned from and this data has none of, as a sentence
 
     @classmethod
-    def of(cls, model: Model, records: Records, context: Context, *, as_a_whole: bool = False) -> "AdaptedRecords":
+    def of(cls, model: Model, records: Records, context: Context, *, as_a_whole: bool = False) -> AdaptedRecords:
         """Each patient is read alike whoever else is there, unless the records are studied `as_a_whole`."""
 
         def coded(records: Records) -> Records:

@@ -83,5 +83,5 @@ def _acting(reading: Reading) -> Iterator[Finding]:
         cases = sum(outcome.trust.everyone.cases for outcome in reading.distinct if outcome.decisions and outcome.trust)
         found, positives = sum(each.true_alarms for each in tenths), sum(o.figures.positives for o in reading.distinct)
         if tenths and sum(each.flagged for each in tenths) < 0.11 * cases and min(found, positives - found) >= 20:
-            mean = float(np.mean([each.sensitivity for each in tenths]))  # type: ignore[arg-type]
+            mean = float(np.mean([each.sensitivity for each in tenths]))
             yield Finding(f"Flagging the 10% at highest risk finds {percent(mean)} of the events, on average.")

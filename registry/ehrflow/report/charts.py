@@ -57,7 +57,7 @@ class Pen:
     width: float = 1.8
 
     @classmethod
-    def numbered(cls, number: int) -> "Pen":
+    def numbered(cls, number: int) -> Pen:
         return cls(COLOURS[number % len(COLOURS)], _DASHES[number % len(_DASHES)])
 
 
@@ -185,7 +185,7 @@ def easel(caution: str) -> Iterator[Easel]:
         yield Easel(caution)
 
 
-def _rule(ruler: "Ruler", axis: Axis, lines: Sequence[Floats]) -> tuple[float, float]:
+def _rule(ruler: Ruler, axis: Axis, lines: Sequence[Floats]) -> tuple[float, float]:
     """Label an axis, and give its ends."""
     from matplotlib.ticker import MaxNLocator
 

@@ -26,7 +26,7 @@ class Points:
     intervals: Floats | None = None  # (points, 2), for y
 
     @classmethod
-    def between(cls, start: tuple[float, float], end: tuple[float, float]) -> "Points":
+    def between(cls, start: tuple[float, float], end: tuple[float, float]) -> Points:
         return cls(*np.array([start, end], dtype=float).T)
 
 
@@ -62,8 +62,8 @@ def roc(cases: HeldOut) -> Exact:
         hits, misses = _running(part, part.weights)[:, np.flatnonzero(np.diff(part.risks, prepend=2, append=-1))]
         found += misses[-1] * np.interp(_FALSE_ALARMS * misses[-1], misses, hits)
         pairs += hits[-1] * misses[-1]
-    found = np.append(0, found / (pairs or 1))
-    return Exact(np.append(0, _FALSE_ALARMS), found, np.append(found, 1)[None] * cases.counts()[0])
+    found = np.r_[0, found / (pairs or 1)]
+    return Exact(np.r_[0, _FALSE_ALARMS], found, np.r_[found, 1][None] * cases.counts()[0])
 
 
 def precision_recall(cases: HeldOut) -> Exact:

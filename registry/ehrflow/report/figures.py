@@ -55,7 +55,7 @@ def calibration(easel: Easel, key: str, subject: str, drawn: Mapping[Entry, Sequ
         )
         for number, (entry, groups) in enumerate(drawn.items())
     ]
-    top = max(max(line.points.x.max(), line.points.y.max()) for line in lines)
+    top = max(float(max(line.points.x.max(), line.points.y.max())) for line in lines)
     top = max(top, *(group.observed_interval[1] for group in next(iter(drawn.values()))))
     caption = (
         "Each dot is a group of cases with like risks, up to the very highest. Below the diagonal, risks were too high."

@@ -48,7 +48,7 @@ class Nested:
     stated: tuple[int, ...]
 
     @classmethod
-    def of(cls, counts: Iterable[int]) -> "Nested":
+    def of(cls, counts: Iterable[int]) -> Nested:
         """The earlier counts are the ones to keep exact."""
         stated = [0]
         for number in counts:

@@ -31,7 +31,7 @@ class Counts:
     censored: str
 
     @classmethod
-    def of(cls, reading: Reading, outcome: Outcome) -> "Counts":
+    def of(cls, reading: Reading, outcome: Outcome) -> Counts:
         # Those who are not at risk already have the outcome, and are a count too.
         found, everyone = outcome.figures, outcome.trust.everyone if outcome.trust else None
         at_risk, known = found.cases, found.positives + negatives_of(found)
@@ -128,7 +128,7 @@ def by_model(reading: Reading) -> list[Table]:
             means.f_score,
             seconds,
         )
-        return Row([Cell(entry.name), *map(Cell, map(figure, values, (2, 2, 4, 3, 3, 1)))])
+        return Row([Cell(entry.name), *map(Cell, map(figure, values, (2, 2, 4, 3, 3, 1), strict=True))])
 
     gaps = 0 if len(entries) == 1 else 1 if len(reading.distinct) == 1 else 2
     first = headed("Model", f"{mean}AUC", "Average precision", *("Difference from best", "p")[:gaps])

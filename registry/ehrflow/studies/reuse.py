@@ -26,7 +26,7 @@ class Reuse:
     other_patients: bool
 
     @classmethod
-    def among(cls, steps: Iterable[Step], settings: Settings | None = None) -> list["Reuse"]:
+    def among(cls, steps: Iterable[Step], settings: Settings | None = None) -> list[Reuse]:
         """For fitted steps, `settings` say anew whether the patients are others: that was said of other data."""
         found = []
         for step in steps:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from attrs import evolve
@@ -19,8 +19,6 @@ from ehrflow.studies.preparation import prepare
 from ehrflow.studies.results import Run, StudyResult
 from ehrflow_core import Context, OptionError, Progress, Scores
 from ehrflow_core.metrics import appraised
-
-Result = TypeVar("Result")
 
 
 class Output(Protocol):
@@ -67,7 +65,7 @@ def run_study(
         return output.write(evolve(result, runs=tuple(runs)), context)
 
 
-def run_folds(
+def run_folds[Result](
     study_data: StudyData,
     result: StudyResult,
     output: Output,

@@ -13,7 +13,7 @@ from ehrflow.config.pipelines import Pipeline, pipelines_of
 from ehrflow.config.settings import Settings
 from ehrflow_core import OptionError
 
-Trial = dict[str, Any]  # values by option, such as "pdps.decay"
+type Trial = dict[str, Any]  # values by option, such as "pdps.decay"
 _LARGEST_GRID = 1000
 _DEFAULT_TRIALS = 20
 # A range this wide is searched on a log scale.
@@ -41,7 +41,7 @@ class Search:
     dimensions: tuple[Dimension, ...]
 
     @classmethod
-    def of(cls, settings: Settings) -> "Search":
+    def of(cls, settings: Settings) -> Search:
         """Every value is tried on its plugin now, so that a wrong one is refused before any data is read."""
         pipeline, *others = pipelines_of(settings)
         if others:

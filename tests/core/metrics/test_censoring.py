@@ -50,7 +50,7 @@ def test_weighted_metrics_agree_with_the_libraries():
     assert found.observed == pytest.approx(incidence.cinc[0][incidence.times <= HORIZON][-1], rel=1e-5)
     # Half a day later, censoring follows the events of its day.
     followed = SurvfuncRight(days + 0.5 * (cause == CENSORED), cause == CENSORED)
-    chances = np.append(1, followed.surv_prob)[np.searchsorted(followed.surv_times, np.minimum(days, HORIZON))]
+    chances = np.r_[1, followed.surv_prob][np.searchsorted(followed.surv_times, np.minimum(days, HORIZON))]
     expected = ((cause != CENSORED) | (days >= HORIZON)) / chances
     assert weights[:, 0] == pytest.approx(expected, rel=1e-5)
     for metric, reference in (

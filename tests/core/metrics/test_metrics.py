@@ -86,7 +86,7 @@ def test_calibration_never_reverses_an_order_and_survives_empty_diseases(truth):
 def test_the_calibration_slope_equals_logistic_regression(truth):
     log_odds, labels, eligible = truth
     slopes = calibration_slopes(expit(2 * log_odds), labels, eligible, np.zeros(len(labels)), shared=False)
-    reference = LogisticRegression(C=1e9, tol=1e-8).fit(2 * log_odds[:, :1], labels[:, 0]).coef_[0, 0]
+    reference = LogisticRegression(alpha=1e-9, tol=1e-8).fit(2 * log_odds[:, :1], labels[:, 0]).coef_[0, 0]
     assert slopes[0] == pytest.approx(reference, abs=2e-3)
 
 

@@ -42,7 +42,7 @@ def test_logistic_solver_agrees_with_scikit_learn(store, c):
     design = Design.of(store(matrix), np.ones(matrix.shape[1]))
     model = solve(design, labels.values, labels.eligible, 1 / c, Context(), tolerance=1e-5)
     for disease, rows in enumerate(labels.eligible.T):
-        peer = LogisticRegression(C=c, solver="newton-cholesky", tol=1e-10)
+        peer = LogisticRegression(alpha=1 / c, solver="newton-cholesky", tol=1e-10)
         peer.fit(matrix[rows].astype(float), labels.values[rows, disease])
         np.testing.assert_allclose(model.weights[:, disease], peer.coef_[0], atol=5e-3)
         np.testing.assert_allclose(model.intercepts[disease], peer.intercept_[0], atol=5e-3)

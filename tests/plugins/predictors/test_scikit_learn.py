@@ -52,7 +52,7 @@ def test_contract(text):
 
 
 def test_each_disease_gets_a_clone_fitted_to_its_eligible_cases():
-    (features, labels), given = problem(), LogisticRegression(C=0.3)
+    (features, labels), given = problem(), LogisticRegression(alpha=3)
     scores = scores_of(Sklearn(estimator=given), features, labels)
     assert not hasattr(given, "coef_")
     for column, rows in enumerate(labels.eligible.T):
@@ -88,8 +88,8 @@ def test_a_disease_too_rare_for_the_classifier_gets_its_prevalence():
 
 def test_an_object_its_text_and_a_name_with_settings_are_one_classifier():
     features, labels = problem()
-    search = Sklearn(estimator=GridSearchCV(LogisticRegression(), {"C": np.logspace(-3, 0, 2)}, cv=2))
-    assert search.estimator == "GridSearchCV(cv=2, estimator=LogisticRegression(), param_grid={'C': [0.001, 1.0]})"
+    search = Sklearn(estimator=GridSearchCV(LogisticRegression(), {"alpha": np.logspace(-3, 0, 2)}, cv=2))
+    assert search.estimator == "GridSearchCV(cv=2, estimator=LogisticRegression(), param_grid={'alpha': [0.001, 1.0]})"
     for pair in (
         (search, Sklearn(estimator=str(search.estimator))),
         (Sklearn(classifier="RidgeClassifier", settings="alpha=90"), Sklearn(estimator="RidgeClassifier(alpha=90)")),
@@ -120,7 +120,7 @@ def test_a_wrong_classifier_is_refused_with_the_cause(options, message):
 
 def test_a_saved_model_gives_the_same_risks(tmp_path):
     records = ehrflow.load(hospital(), progress=False)
-    estimator = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
+    estimator = make_pipeline(StandardScaler(), LogisticRegression(alpha=100))
     model = ehrflow.fit(records, sklearn={"estimator": estimator}, out=tmp_path / "model", **STUDY)
     opened = ehrflow.load_model(tmp_path / "model")
     assert opened.predict(records, progress=False).equals(model.predict(records, progress=False))

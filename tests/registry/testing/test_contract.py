@@ -76,7 +76,7 @@ class Busyness:
     gives: ClassVar[Form] = Form.MATRIX | Form.NON_NEGATIVE
     fault: str = ""
 
-    def fit(self, inputs: Histories, context) -> "FittedBusyness":
+    def fit(self, inputs: Histories, context) -> FittedBusyness:
         if self.fault == "seeds numpy":
             np.random.seed(context.seed)  # noqa: NPY002
         if self.fault == "needs many":
@@ -99,7 +99,7 @@ class FittedBusyness:
         if self.fault == "peeks":
             owners = inputs._events.track.rows["patient"].to_numpy()
             column = (
-                np.searchsorted(owners, np.append(owners, -1)[inputs._events.origins], "right") - inputs._events.origins
+                np.searchsorted(owners, np.r_[owners, -1][inputs._events.origins], "right") - inputs._events.origins
             )
             column = np.where(inputs.sizes() > 0, column, 0)
         elif self.fault == "row numbers":
@@ -119,7 +119,7 @@ class Ridge:
 
     fault: str = ""
 
-    def fit(self, features, labels, context) -> "FittedRidge":
+    def fit(self, features, labels, context) -> FittedRidge:
         inputs, weights = np.c_[dense(features.matrix), np.ones(len(features))], []
         for values, eligible in zip(labels.values.T, labels.eligible.T, strict=True):
             rows = eligible | (self.fault == "ignores the mask")

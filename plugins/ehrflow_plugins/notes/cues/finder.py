@@ -59,7 +59,7 @@ class Cues:
     def of(self, *roles: Role) -> Matches:
         return self.matches.where(self.are(*roles))
 
-    def where(self, wanted: Bools) -> "Cues":
+    def where(self, wanted: Bools) -> Cues:
         return Cues(self.matches.where(wanted), self.roles[wanted])
 
 

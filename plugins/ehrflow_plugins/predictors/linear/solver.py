@@ -35,7 +35,7 @@ class Loss(Protocol):
 class Logistic:
     def value(self, agreement: Floats) -> Floats:
         # Several times faster than `np.logaddexp`, which has no vector instructions.
-        value: Floats = np.log(1 + np.exp(-np.minimum(np.abs(agreement), 30))) - np.minimum(agreement, 0)
+        value: Floats = np.log(1 + np.exp(-abs(agreement).clip(max=30))) - agreement.clip(max=0)
         return value
 
     def derivatives(self, agreement: Floats) -> tuple[Floats, Floats]:
@@ -84,7 +84,7 @@ class Design:
     axes: Floats | None
 
     @classmethod
-    def of(cls, matrix: Matrix, scales: Floats | None = None) -> "Design":
+    def of(cls, matrix: Matrix, scales: Floats | None = None) -> Design:
         """The penalty falls on each weight times its column's scale, by default that of `column_scales`."""
         from scipy import sparse
 
@@ -175,7 +175,7 @@ def solve(
 ) -> Linear:
     """For each column of `values`, minimise the sum of `weights` times the loss, plus penalty / 2 times |w|^2.
 
-    `penalty` is scikit-learn's 1 / C: one number, one a disease, or (columns, diseases). It spares the intercept.
+    `penalty` is scikit-learn's alpha: one number, one a disease, or (columns, diseases). It spares the intercept.
     A disease is finished when a Newton step was expected
     to gain less than `tolerance`; one with a single class gets a constant. `advance(0)` is called at every pass.
     `offsets`, shaped like `values` and near 0 on average, are added to the margins.
@@ -209,7 +209,7 @@ class _Problem:
     weights: Floats
     penalties: Floats  # (1 or columns, diseases)
 
-    def only(self, kept: Bools) -> "_Problem":
+    def only(self, kept: Bools) -> _Problem:
         signs, weights = self.signs.compress(kept, axis=1), self.weights.compress(kept, axis=1)
         return _Problem(self.design, self.loss, signs, weights, self.penalties[:, kept])
 

@@ -113,7 +113,8 @@ class Multitask:
                     regression.adapt(_sources(features))
                 held_out["linear"] = centre_folds(regression.held_out(), splits)
             own = ~labels.extra[rows]
-            shares = shares_of(held_out, truth, np.flatnonzero(own & np.isfinite(sum(held_out.values())).all(axis=1)))
+            scored = np.isfinite(np.stack([*held_out.values()])).all(axis=(0, 2))
+            shares = shares_of(held_out, truth, np.flatnonzero(own & scored))
             if "linear" in shares:
                 fitted = evolve(fitted, linear=regression.on_all_rows(), linear_share=shares["linear"])
         if "trees" in shares:
@@ -133,7 +134,7 @@ class Multitask:
         folds: Ints,
         members: int,
         context: Context,
-    ) -> "Ensemble | None":
+    ) -> Ensemble | None:
         """None where there are too few outputs to share anything, and other parts can do the work."""
         _, outcomes, intervals = hazards.values.shape
         origins = [features.origins[column] if features.origins else "" for column in inputs.columns]

@@ -30,8 +30,8 @@ _ROWS_A_SHARD = 768
 _ROWS_FOR_MEANS = 5000
 _BATCH = 1.65  # times the square root of the rows
 
-Shard = tuple[int, float, Ints, np.random.Generator]  # the task, each row's weight in the loss, and the rows
-Mapper = Callable[[Callable[[Shard], list[Tensor | None]], list[Shard]], Iterator[list[Tensor | None]]]
+type Shard = tuple[int, float, Ints, np.random.Generator]  # the task, each row's weight in the loss, and the rows
+type Mapper = Callable[[Callable[[Shard], list[Tensor | None]], list[Shard]], Iterator[list[Tensor | None]]]
 
 
 @frozen

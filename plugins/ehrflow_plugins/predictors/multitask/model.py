@@ -67,7 +67,7 @@ class SecondLayer:
     output: Floats  # units x diseases
 
     @classmethod
-    def mean(cls, members: "list[SecondLayer]") -> Self:
+    def mean(cls, members: list[SecondLayer]) -> Self:
         from scipy.linalg import block_diag
 
         layers = [member.hidden for member in members]
@@ -88,7 +88,7 @@ class Network:
     second: SecondLayer
 
     @classmethod
-    def mean(cls, members: "list[Network]") -> Self:
+    def mean(cls, members: list[Network]) -> Self:
         hidden, output = [member.hidden for member in members], [member.output for member in members]
         return cls(
             Linear(np.hstack([layer.weights for layer in hidden]), np.hstack([layer.intercepts for layer in hidden])),

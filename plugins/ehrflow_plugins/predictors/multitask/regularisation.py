@@ -18,7 +18,7 @@ class Regularisation(NamedTuple):
     finishing: float  # steps on all patients, as a share of those before
 
     @classmethod
-    def for_cases(cls, count: int) -> "Regularisation":
+    def for_cases(cls, count: int) -> Regularisation:
         few, many = cls(0.9, 1.5, 0.25, 0.2, 1.2, 3, 0.7, 0.2), cls(0.7, 0.7, 0.2, 0.1, 0.8, 1.5, 0.4, 0.5)
         ends = np.log([_FEW_CASES, _MANY_CASES])
         return cls(*(float(np.interp(np.log(count), ends, pair)) for pair in zip(few, many, strict=True)))

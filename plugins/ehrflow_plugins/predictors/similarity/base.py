@@ -1,7 +1,7 @@
 """What `pdps` and `pdes` share: a vector for each disease, compared with a patient's events."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 from attrs import evolve, frozen
@@ -39,9 +39,6 @@ class FittedSimilarity(ABC):
         return scores
 
 
-Fitted = TypeVar("Fitted", bound=FittedSimilarity)
-
-
 @frozen(kw_only=True)
 class SimilarityPredictor(Decaying, ABC):
     needs: ClassVar[Form] = Form.EVENT_VECTORS
@@ -70,7 +67,9 @@ class SimilarityPredictor(Decaying, ABC):
             scores[np.ix_(outside, uncoded)] = inner.predict(features.take(outside))
         return fitted, scores
 
-    def learn(self, kind: type[Fitted], features: Features, labels: Labels, context: Context, **fields: bool) -> Fitted:
+    def learn[Fitted: FittedSimilarity](
+        self, kind: type[Fitted], features: Features, labels: Labels, context: Context, **fields: bool
+    ) -> Fitted:
         vectors = coded_vectors(vectors_of(features), labels)
         if len(uncoded := _lacking(vectors)):
             context.progress.notice(

@@ -127,7 +127,8 @@ def _vote(
             weights = cases[rows] @ neighbours[columns].T
             sums[rows] += np.maximum(weights, 0, out=weights) @ ballots[columns]
         advance(0)
-    usual = (values * counted).sum(axis=0) / np.maximum(counted.sum(axis=0), 1)
+    counts = counted.sum(axis=0).clip(1)
+    usual = (values * counted).sum(axis=0) / counts
     positive, total = np.hsplit(sums, 2)
     shares: Floats = (positive + _PRIOR_WEIGHT * usual) / (total + _PRIOR_WEIGHT)
     return shares

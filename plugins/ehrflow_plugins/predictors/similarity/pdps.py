@@ -13,7 +13,7 @@ class FittedPdps(FittedSimilarity):
     clip: bool = True  # as in models that do not say
 
     def similarity(self, weights: Matrix, events: Floats, diseases: Floats) -> Floats:
-        cosines = unit_rows(weights @ events) @ diseases.T
+        cosines: Floats = unit_rows(weights @ events) @ diseases.T
         return np.maximum(cosines, 0) if self.clip else cosines
 
 

@@ -91,6 +91,6 @@ def boost(
 def _fewer_negatives(rows: Ints, values: Bools, rng: np.random.Generator) -> tuple[Ints, Floats]:
     """Rows and their weights. For a rare outcome, further negatives cost time and tell next to nothing."""
     positive = values[rows]
-    share = min(max(_NEGATIVES_A_POSITIVE * positive.sum(), _FEWEST_NEGATIVES) / (~positive).sum(), 1)
+    share = min(max(_NEGATIVES_A_POSITIVE * int(positive.sum()), _FEWEST_NEGATIVES) / int((~positive).sum()), 1)
     kept = positive | (rng.random(len(rows)) < share)
     return rows[kept], np.where(positive[kept], 1, 1 / share)

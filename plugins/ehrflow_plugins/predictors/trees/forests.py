@@ -107,7 +107,7 @@ class Forests:
             forests.append(Forest(leaf_of[nodes, None], asked[:, None], scores[node_of, None].astype(np.float32)))
             if tree:
                 columns.append(tree.feature[nodes].astype(np.int32))
-                thresholds.append(_rounded_down(tree.threshold[nodes]))
+                thresholds.append(_rounded_down(tree.threshold[nodes]).astype(np.float32))
         return cls(Splits(np.concatenate(columns), np.concatenate(thresholds)), tuple(forests))
 
     def means(self, matrix: Matrix) -> Floats:

@@ -1,6 +1,6 @@
 """The splits of decision trees, and the side of each that cases take, packed 64 to a machine word."""
 
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ehrflow_core import Bools, Floats, Ints, Matrix, ModelError
 
 # Sets of cases along the last axis: case i is bit i % 64 of word i // 64.
-Bits: TypeAlias = NDArray[np.uint64]
+type Bits = NDArray[np.uint64]
 WORD = 64
 _SAMPLED_VALUES = 500_000  # enough to place the thresholds
 _FEWEST_SAMPLED_ROWS = 1000
@@ -81,7 +81,7 @@ class Splits:
             np.concatenate([gaps["threshold"].to_numpy(), np.zeros(len(unseen))], dtype=np.float32),
         )
 
-    def take(self, splits: Ints) -> "Splits":
+    def take(self, splits: Ints) -> Splits:
         return Splits(self.columns[splits], self.thresholds[splits])
 
     def goes_right(self, matrix: Matrix) -> Bits:

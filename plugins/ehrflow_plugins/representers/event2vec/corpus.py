@@ -29,13 +29,13 @@ class Corpus:
         held.sum_duplicates()
         return held
 
-    def renumbered(self, places: Ints) -> "Corpus":
+    def renumbered(self, places: Ints) -> Corpus:
         """Each token replaced by its place, or dropped where that is -1."""
         tokens = places[self.tokens]
         kept = tokens >= 0
         return Corpus(offsets_of(kept.view(np.uint8))[self.offsets], tokens[kept], self.days[kept])
 
-    def take(self, patients: Ints) -> "Corpus":
+    def take(self, patients: Ints) -> Corpus:
         _, rows = spans(self.offsets[patients], self.offsets[patients + 1])
         return Corpus(offsets_of(np.diff(self.offsets)[patients]), self.tokens[rows], self.days[rows])
 

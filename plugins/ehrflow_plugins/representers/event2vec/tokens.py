@@ -49,7 +49,7 @@ class Tokenizer:
             # They hold throughout, so they stand with the case's latest event and never fade.
             table = np.column_stack(people)
             owners, ends = np.nonzero(table >= 0)[0], offsets_of(np.bincount(cases, minlength=len(histories)))
-            latest = np.where(np.diff(ends) > 0, np.append(before, 0)[ends[1:] - 1], 0)
+            latest = np.where(np.diff(ends) > 0, np.r_[before, 0][ends[1:] - 1], 0)
             added = (cases, owners), (tokens, table[table >= 0]), (before, latest[owners])
             cases, tokens, before = (np.insert(column, ends[1:][owners], values) for column, values in added)
         offsets = offsets_of(np.bincount(cases, minlength=len(histories)))

@@ -1,12 +1,12 @@
 """Arithmetic on event vectors that `event2vec` and its predictors share."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from ehrflow_core import EventSequences, Floats, Matrix
 
-Measure: TypeAlias = Literal["position", "time"]
+type Measure = Literal["position", "time"]
 
 
 def unit_rows(vectors: Floats) -> Floats:

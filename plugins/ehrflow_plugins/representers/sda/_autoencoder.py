@@ -11,7 +11,7 @@ order. So any number of threads gives the same model.
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from attrs import frozen
@@ -24,8 +24,8 @@ _CACHED_VALUES = 1 << 19
 _BLOCK_ROWS, _BLOCK_COLUMNS = 128, 256
 _RAREST = 1e-6
 
-Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # the built-in, or a thread pool's
-Piece: TypeAlias = Callable[[], tuple[Tensor | slice, Tensor]]  # computes some columns' gradient
+type Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # the built-in, or a thread pool's
+type Piece = Callable[[], tuple[Tensor | slice, Tensor]]  # computes some columns' gradient
 
 
 @frozen(eq=False)
@@ -78,7 +78,7 @@ class Autoencoder:
     @classmethod
     def start(
         cls, inputs: Inputs, units: int, noise: float, activity: float, generator: torch.Generator
-    ) -> "Autoencoder":
+    ) -> Autoencoder:
         """A model that already knows how frequent each column is."""
         weights = torch.randn(len(inputs.means), units, generator=generator, device=inputs.means.device)
         # Glorot's rule, widened for sigmoids. From smaller weights most units learn one thing: the record's length.
@@ -166,7 +166,7 @@ class Autoencoder:
         ends = torch.stack([edges, offsets[edges], torch.searchsorted(sampled, edges)], dim=1).tolist()
 
         def piece(before: list[int], after: list[int]) -> tuple[Tensor, Tensor]:
-            columns, entries, drawn = map(slice, before, after)
+            columns, entries, drawn = map(slice, before, after, strict=True)
             starts, values = offsets[columns] - entries.start, by_column.values[entries]
             sums = embedding_bag(by_column.rows[entries], pulls, starts, mode="sum", per_sample_weights=values)
             return touched[columns] + self._head, sums.index_add_(0, sampled[drawn] - columns.start, decoder[drawn])

@@ -22,7 +22,7 @@ class Entries:
     columns: Tensor
     values: Tensor
 
-    def __getitem__(self, chosen: Tensor) -> "Entries":
+    def __getitem__(self, chosen: Tensor) -> Entries:
         return Entries(*(part.index_select(0, chosen) for part in (self.rows, self.columns, self.values)))
 
 

@@ -26,7 +26,7 @@ class FittedGmm:
         from scipy.special import softmax
         from scipy.stats import multivariate_normal
 
-        gaussians = list(map(multivariate_normal, self.means, self.covariances))
+        gaussians = list(map(multivariate_normal, self.means, self.covariances, strict=True))
 
         def posteriors(points: Floats) -> Floats:
             densities = np.column_stack([gaussian.logpdf(points) for gaussian in gaussians])

@@ -35,7 +35,8 @@ def measure_care(batch: Histories, summary: Summary) -> dict[str, Floats]:
 
     def at(days: Floats, back: int | Ints) -> Floats:
         """Counting back from the case's last encounter, which is 1."""
-        return np.append(days, np.nan)[np.where((counts >= back) & (counts > 0), stops - back, -1)]
+        padded: Floats = np.r_[days, np.nan]
+        return padded[np.where((counts >= back) & (counts > 0), stops - back, -1)]
 
     return {
         AGE: batch.cases["age"].to_numpy(),

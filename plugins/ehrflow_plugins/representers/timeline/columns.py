@@ -32,7 +32,7 @@ class Counter:
     cuts: Floats  # a row for each code
 
     @classmethod
-    def of(cls, inputs: Histories, concepts: pl.DataFrame, keys: dict[str, tuple[str, ...]], cuts: "Cuts") -> Self:
+    def of(cls, inputs: Histories, concepts: pl.DataFrame, keys: dict[str, tuple[str, ...]], cuts: Cuts) -> Self:
         from scipy import sparse
 
         sums = {}

@@ -42,7 +42,7 @@ class Measurement:
         interval = float(np.median(gaps)) if len(gaps) >= _FEWEST_PATIENTS else _INTERVAL_OF_A_LONE_RESULT
         tail = max(0.001, _FEWEST_IN_A_TAIL / len(series.counts) / series.counts.mean())
         lowest, highest = np.quantile(series.values, [tail, 1 - tail]).tolist()
-        repeated = (series.counts > 1).sum() >= max(_FEWEST_PATIENTS, _LEAST_REPEATED_SHARE * len(series.counts))
+        repeated = int((series.counts > 1).sum()) >= max(_FEWEST_PATIENTS, _LEAST_REPEATED_SHARE * len(series.counts))
         found = _statistics(series, interval, lowest, highest, in_full and repeated)
         quantiles = {name: _quantiles(values) for name, values in found.items()}
         return cls(key, interval, lowest, highest, {name: one for name, one in quantiles.items() if one.shape[1] > 1})
@@ -67,7 +67,8 @@ def measure(measurements: Sequence[Measurement], rows: Ints, runs: Runs, series:
     """The columns of all the measurements as CSC, given each one's row in the dictionary of codes, or -1."""
     from scipy import sparse
 
-    values, cases, lengths = [np.zeros(0, np.float32)], [np.zeros(0, np.int32)], [np.zeros(1, np.intp)]
+    values: list[Floats] = [np.zeros(0, np.float32)]
+    cases, lengths = [np.zeros(0, np.int32)], [np.zeros(1, np.intp)]
     for measurement, row in zip(measurements, rows, strict=True):
         chosen = runs.of_code(row)
         if chosen.start == chosen.stop:
@@ -97,7 +98,8 @@ def _statistics(series: Series, interval: float, lowest: float, highest: float, 
     changes = values - np.repeat(last, counts)
     recent = last + np.add.reduceat(weights * changes, starts) / np.add.reduceat(weights, starts)
     first_moment, second_moment = (np.add.reduceat(power, starts) / counts for power in (changes, changes * changes))
-    spread = np.where(counts > 1, np.sqrt(np.maximum(second_moment - first_moment**2, 0)), np.nan)
+    variance = (second_moment - first_moment**2).clip(0)
+    spread = np.where(counts > 1, variance**0.5, np.nan)
     extremes = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
     trend = np.where(number > 1, recent - mean, np.nan)
     return dict(zip(_STATISTICS, (last, recent, mean, values[starts], *extremes, spread, trend, number), strict=True))

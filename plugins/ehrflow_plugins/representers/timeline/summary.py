@@ -43,7 +43,7 @@ class Series:
     days: Floats  # before the cutoff
 
     @classmethod
-    def join(cls, parts: "Sequence[Series]") -> Self:
+    def join(cls, parts: Sequence[Series]) -> Self:
         return cls(*map(np.concatenate, zip(*((part.counts, part.values, part.days) for part in parts), strict=True)))
 
     @cached_property
@@ -58,7 +58,7 @@ class Series:
     def lasts(self) -> Ints:
         return self._offsets[1:] - 1
 
-    def take(self, chosen: slice) -> "Series":
+    def take(self, chosen: slice) -> Series:
         results = slice(self._offsets[chosen.start], self._offsets[chosen.stop])
         return Series(self.counts[chosen], self.values[results], self.days[results])
 

@@ -68,7 +68,7 @@ class Topics:
     def note_reader(self) -> TagReader:
         return TagReader(self._terms, self.repeat_similarity, needs_mentions=True)
 
-    def fit(self, inputs: Histories, context: Context) -> "FittedTopics":
+    def fit(self, inputs: Histories, context: Context) -> FittedTopics:
         tagged = _sample(inputs.from_notes(self.note_reader().key), context.rng("topics", "sample"))
         patients = np.bincount(tagged.code_counts().indices, minlength=len(tagged.codes))
         vocabulary = tagged.codes.filter(patients >= self.min_patients).sort("key")
@@ -78,7 +78,7 @@ class Topics:
             context.progress.notice(
                 f"topics has nothing to learn from: no concept is affirmed for {self.min_patients} training patients."
             )
-            weights = np.zeros((0, 1), dtype=np.float32)
+            weights: Floats = np.zeros((0, 1), dtype=np.float32)
         elif self.choose_from:
             count, curves = self._choose(notes, owners, context)
             weights = lda.fit(notes, count, context)
@@ -144,7 +144,7 @@ def _notes_by_tags(tagged: Histories, positions: Ints, width: int) -> tuple[Matr
     events = events.with_columns(tag=positions[events["code"].to_numpy()]).filter(pl.col("tag") >= 0)
     cases, numbers = events["case"].to_numpy(), events["encounter"].to_numpy()
     firsts = np.flatnonzero(np.diff(cases, prepend=-1) | np.diff(numbers, prepend=-1))
-    entries = (events["value"].to_numpy(), events["tag"].to_numpy(), np.append(firsts, len(events)))
+    entries = (events["value"].to_numpy(), events["tag"].to_numpy(), np.r_[firsts, len(events)])
     return sparse.csr_array(entries, shape=(len(firsts), width)).sorted_indices(), cases[firsts]
 
 

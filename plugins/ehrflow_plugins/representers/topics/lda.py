@@ -68,7 +68,9 @@ def perplexity(notes: Matrix, weights: Floats, rng: np.random.Generator) -> floa
         seen.data[hidden] = 0
         mixes = _infer(weights, seen)[0]
         mixes /= mixes.sum(axis=1, keepdims=True)
-        surprise -= float(counts @ np.log(np.einsum("nk,nk->n", mixes[rows[hidden]], weights[seen.indices[hidden]])))
+        owners, tags = rows[hidden], seen.indices[hidden]
+        chances = np.vecdot(mixes[owners], weights[tags])
+        surprise -= float(counts @ np.log(chances))
         hidden_mentions += float(counts.sum())
     return float(np.exp(surprise / hidden_mentions))
 

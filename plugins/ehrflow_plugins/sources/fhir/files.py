@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 from attrs import frozen
@@ -14,7 +14,7 @@ from attrs import frozen
 from ehrflow_core import DataError, Location
 from ehrflow_core.tables import Stored
 
-Elements: TypeAlias = Mapping[str, Any]  # the type of each element that is read
+type Elements = Mapping[str, Any]  # the type of each element that is read
 # Besides resource types, `type` is one of these.
 DELETED, NO_RESOURCE = "(deleted)", "(no resource)"
 PLACE = ["file", "line", "entry"]
@@ -45,7 +45,7 @@ class Export:
     others: list[str]  # the names of the files that are not JSON
 
     @classmethod
-    def at(cls, location: Location) -> "Export":
+    def at(cls, location: Location) -> Export:
         if not isinstance(location, str) or "://" in location:
             raise DataError(f"The fhir source reads files, and contacts no server. Download them, and give {_KINDS}.")
         root = Path(location).expanduser()
@@ -145,7 +145,7 @@ class Export:
             entries = enumerate(_entries(document, None), 1)
             rows = [(place["file"], place["line"], number if bundled else None, *row) for number, row in entries]
             return pl.DataFrame(rows, RESOURCES, orient="row")
-        except (AttributeError, TypeError, RecursionError, pl.exceptions.PolarsError):
+        except AttributeError, TypeError, RecursionError, pl.exceptions.PolarsError:
             raise DataError(f"{self.where(place)} is not a bundle as FHIR R4 defines it. Export it again.") from None
 
     def _parse(self, text: str | bytes, place: Mapping[str, Any]) -> Any:
@@ -154,7 +154,7 @@ class Export:
         except json.JSONDecodeError as error:
             place = {**place, "line": place["line"] or error.lineno}
             cause = f"{error.msg.removesuffix(' at')} at character {error.colno:,}"
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             cause = "it holds NaN or Infinity, is not UTF-8, or nests too deeply"
         raise DataError(f"{self.where(place)} is not valid JSON ({cause}). Correct it, or export the file again.")
 

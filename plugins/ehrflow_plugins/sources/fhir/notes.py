@@ -126,7 +126,7 @@ def _decoded(content_type: str | None, data: str) -> str | None:
         text = base64.b64decode("".join(data.split()), validate=True).decode(
             charset[1] if charset else "utf-8-sig", "replace"
         )
-    except (ValueError, LookupError):
+    except ValueError, LookupError:
         return None
     if "html" in (content_type or "").lower():
         text = html.unescape(re.sub("<[^<>]*>", " ", _LINE_MARKUP.sub("\n", _HIDDEN_MARKUP.sub("", text))))

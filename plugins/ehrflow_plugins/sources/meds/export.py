@@ -152,7 +152,7 @@ def _shard_bounds(records: Records) -> Ints:
     """The first patient of each shard, then the number of patients."""
     count = len(records.patients)
     by_events = records.events["patient"].gather_every(_SHARD_EVENTS).to_numpy()[1:]
-    return np.append(np.union1d(by_events, np.arange(0, max(count, 1), _SHARD_PATIENTS)), count)
+    return np.r_[np.union1d(by_events, np.arange(0, max(count, 1), _SHARD_PATIENTS)), count]
 
 
 def _between(rows: pl.DataFrame, first: int, stop: int) -> pl.DataFrame:

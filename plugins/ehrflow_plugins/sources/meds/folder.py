@@ -30,7 +30,7 @@ _ALIASES = {
     "table": ("omop_table", "table_name"),
     "unit": ("units", "valueuom"),
 }
-Types = Mapping[str, Any]
+type Types = Mapping[str, Any]
 
 
 def parquet_files(folder: Path) -> list[Path]:

@@ -42,7 +42,7 @@ class Rows:
         rows = self._as_layout(self._selected.read(self.columns, others=others))
         return rows.select(*COLUMNS[self.section.name], "^others$")
 
-    def uncounted(self) -> "Rows":
+    def uncounted(self) -> Rows:
         """For a second pass, which must not count any row again."""
         return evolve(self, table=self.table.uncounted())
 

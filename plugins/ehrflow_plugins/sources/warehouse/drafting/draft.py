@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import TypeAlias
 
 from attrs import Factory, define
 
@@ -11,7 +10,7 @@ from ehrflow_core.tables import matching
 from ehrflow_plugins.sources.warehouse.drafting.samples import Sample
 from ehrflow_plugins.sources.warehouse.layout import COLUMNS
 
-Value: TypeAlias = "str | bool | list[str] | dict[str, Value]"
+type Value = "str | bool | list[str] | dict[str, Value]"
 CHECK = "CHECK"
 
 
@@ -22,7 +21,7 @@ class Draft:
     entries: dict[str, Value] = Factory(dict)
     doubts: dict[str, str] = Factory(dict)  # by key; under a key with no entry, what is missing
 
-    def give(self, key: str, value: "Value | None", doubt: str = "") -> None:
+    def give(self, key: str, value: Value | None, doubt: str = "") -> None:
         if value is not None and value != []:
             self.entries[key] = value[0] if isinstance(value, list) and len(value) == 1 else value
             if doubt:

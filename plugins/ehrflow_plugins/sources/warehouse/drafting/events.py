@@ -49,7 +49,7 @@ class EventFinder:
             draft.pick("encounter_id", sample.saying(words.ENCOUNTER_ID, sample.undated), doubt)
         return draft
 
-    def _section(self, kind: str, sample: Sample, where: "Value | None" = None) -> Iterator[Draft]:
+    def _section(self, kind: str, sample: Sample, where: Value | None = None) -> Iterator[Draft]:
         draft = self._linked(kind, sample)
         draft.give("where", where)
         if not _date(draft):

@@ -24,7 +24,7 @@ class Proposal:
     unused_tables: dict[str, str]  # and why
 
     @classmethod
-    def of(cls, tables: Tables) -> "Proposal":
+    def of(cls, tables: Tables) -> Proposal:
         samples, unused = sample_tables(tables)
         if (found := find_patients(samples)) is None:
             raise DataError(

@@ -95,7 +95,7 @@ class Sample:
         """From the whole table."""
         return self.table.read({"cells": AnyText(name)})["cells"].drop_nulls().unique()
 
-    def by(self, name: str) -> "Sample":
+    def by(self, name: str) -> Sample:
         """With rows for every value of a column, from the whole table, which may be sorted by it."""
         found = self.rows.clear()
         for batch in self.table.batches({name: AnyText(name, optional=True) for name in self.rows.columns}):
