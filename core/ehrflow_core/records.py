@@ -133,6 +133,13 @@ class Records:
         events = self.events.with_columns(code=rows.gather(self.events["code"]))
         return evolve(self, codes=merged, qualifiers=qualifiers, events=events)
 
+    def events_by_code(self) -> pl.Series:
+        """How many events each row of `codes` has."""
+        counts = np.zeros(len(self.codes), dtype=np.int64)
+        for block in self.events.select("code").iter_slices(4_000_000):  # bincount copies its input as 64-bit
+            counts += np.bincount(block["code"].to_numpy(), minlength=len(counts))
+        return pl.Series("events", counts)
+
     def plain_codes(self) -> pl.DataFrame:
         """`codes`, row for row, without the endings that name a unit or an answer."""
         return self.codes if self.qualifiers is None else plain_codes(self.codes, self.qualifiers)

@@ -103,3 +103,21 @@ def test_rules_and_sites_name_nothing_rare(extract, tmp_path):
     ehrflow.run(extract, test_by="site", out=tmp_path / "study", **asked)
     ehrflow.fit(extract, out=tmp_path / "model", **asked).validate(extract, out=tmp_path / "validation", progress=False)
     assert leaks(tmp_path) == {}
+
+
+def test_subgroups_a_pretrained_model_and_a_strangers_classifier_name_nothing_rare(extract, tmp_path):
+    asked = {"rep": "counts", "pred": "sklearn", "sklearn": {"estimator": "LinearSVC"}, "top": 2, "progress": False}
+    ehrflow.run(extract, subgroups=["site", "race"], out=tmp_path / "study", **asked)
+    ehrflow.fit(extract, out=tmp_path / "model", **asked)
+    ehrflow.pretrain(extract, out=tmp_path / "pretrained", progress=False)
+    assert leaks(tmp_path) == {}
+
+
+def test_a_file_of_cases_among_the_tables_is_not_listed_as_unread(tmp_path):
+    tables = hospital(60)
+    cases = tables["encounters"].select("patient_id", cutoff="end", back=pl.int_range(pl.len()) % 2)
+    folder = write_tables(tables | {"cases": cases, "wards": cases}, tmp_path)
+    asked = {"source": "warehouse", "rep": "demographics", "pred": "lr", "explain": False, "progress": False}
+    rules = ehrflow.run(folder, cases=next(folder.glob("cases.*")), **asked).data["rules_applied"]
+    (unread,) = (rule["reason"] for rule in rules if rule["table"] == "tables")
+    assert ("wards" in unread, "cases" in unread) == (True, False)

@@ -18,26 +18,24 @@ class CodeBook:
     """Numbers each spelling when it is first met. Work is by distinct code, not by event."""
 
     def __init__(self) -> None:
-        self._spellings = pl.DataFrame(schema={**dict.fromkeys(IDENTITY, pl.String), "number": pl.Int32})
-        self._standard = self._spellings.select(IDENTITY)
+        self._numbers: dict[tuple[str | None, ...], int] = {}
+        self._standard = pl.DataFrame(schema=dict.fromkeys(IDENTITY, pl.String))
         self.kinds: Ints = np.empty(0, dtype=np.int8)  # positions in KINDS, by number
         self.billed = self.empty = np.empty(0, dtype=bool)
 
     def number(self, batch: pl.DataFrame) -> Ints:
         places, distinct = _distinct_rows([batch[name] if name in batch.columns else None for name in IDENTITY])
-        found = distinct.join(self._spellings, on=IDENTITY, how="left", nulls_equal=True, maintain_order="left")
-        numbers: Ints = found["number"].fill_null(-1).to_numpy(writable=True)
-        if (new := numbers < 0).any():
-            numbers[new] = np.arange(new.sum()) + len(self._spellings)
-            self._learn(distinct.filter(new).with_columns(number=numbers[new]))
-        return numbers[places]
+        known = len(self._numbers)
+        numbers = np.array([self._numbers.setdefault(row, len(self._numbers)) for row in distinct.rows()], np.int32)
+        if len(self._numbers) > known:
+            self._learn(distinct.filter(numbers >= known))
+        return np.asarray(numbers.take(places))
 
     def _learn(self, new: pl.DataFrame) -> None:
         if strange := set(new["kind"]) - set(KINDS):
             raise DataError(f"An event is of kind {strange.pop()!r}; a source must give one of {', '.join(KINDS)}.")
         refuse_ranges(new)
-        standard = standard_codes(new.select(IDENTITY))
-        self._spellings = pl.concat([self._spellings, new], rechunk=True)
+        standard = standard_codes(new)
         self._standard = pl.concat([self._standard, standard])
         self.kinds = np.append(self.kinds, standard["kind"].cast(pl.Enum(KINDS)).to_physical().to_numpy())
         self.billed = np.append(self.billed, standard["kind"].is_in(BILLED).to_numpy())

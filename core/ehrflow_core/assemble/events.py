@@ -13,6 +13,7 @@ from ehrflow_core.assemble.staging import Columns
 from ehrflow_core.assemble.times import DAY, NO_TIME, SECOND, by_patient, ticks
 
 _BLOCK = 100_000  # rows; their working arrays stay in the processor's cache
+_FEW_RUNS = 32
 _LOW_HALF = 2**32 - 1
 _DAYS_BEFORE_1970 = 2**31
 
@@ -23,7 +24,9 @@ class StagedEvents:
     def __init__(self, columns: Columns, patients: int, context: Context) -> None:
         self._columns, self._context = columns, context
         self._places = columns.pop("place")
-        self._places.sort()
+        # Tables often come in order of patient, and merging a few runs beats sorting.
+        runs = np.count_nonzero(self._places[1:] < self._places[:-1])
+        self._places.sort(kind="stable" if runs < _FEW_RUNS else None)
         firsts = np.searchsorted(self._places, np.arange(patients + 1, dtype=np.int64) << 32)
         self._counts = np.diff(firsts)
         bounds = firsts[np.searchsorted(firsts, np.arange(0, len(self._places), _BLOCK))]

@@ -5,11 +5,11 @@ import polars as pl
 from ehrflow_core import TIME, DataError
 from ehrflow_core.assemble.calendar import Calendar
 from ehrflow_core.assemble.identifiers import Index
+from ehrflow_core.assemble.loose_text import one_spelling
 from ehrflow_core.assemble.times import column, reached
 from ehrflow_core.tables import Tallies, column_name
 
 NO_PATIENT = "patient is not in the patients table"
-_MOST_CATEGORIES = 10_000
 _SEXES = {
     **dict.fromkeys(["f", "female", "w", "woman", "feminine"], "female"),
     **dict.fromkeys(["m", "male", "man", "masculine"], "male"),
@@ -34,7 +34,8 @@ def tidy_patients(given: pl.DataFrame, calendar: Calendar, tallies: Tallies, mid
         filler = pl.col(name).is_not_null() & real.is_null()
         tallies.count(patients, filler, "patients", "adjusted", f"date of {name} is a placeholder: left empty")
         patients = patients.with_columns(real)
-    return one_row_each(patients.with_columns(sex), ["patient_id"], "patients", tallies).sort("patient_id")
+    patients = patients.with_columns(sex, one_spelling(patients["race"]))
+    return one_row_each(patients, ["patient_id"], "patients", tallies).sort("patient_id")
 
 
 def without_early_deaths(patients: pl.DataFrame, tallies: Tallies) -> pl.DataFrame:
@@ -100,17 +101,7 @@ def others_of(given: pl.DataFrame) -> list[pl.Expr]:
 def split_others(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     if "others" not in frame.columns:
         return frame, pl.DataFrame()
-    return frame.drop("others"), pl.DataFrame([_one_spelling(cells) for cells in frame["others"].struct.unnest()])
-
-
-def _one_spelling(cells: pl.Series) -> pl.Series:
-    """North, NORTH and "north." are one site, under the commonest of its spellings."""
-    if cells.approx_n_unique() > _MOST_CATEGORIES:  # type: ignore[operator]
-        return cells
-    written = cells.drop_nulls().alias("text").value_counts().sort("count", "text")
-    bare = pl.col("text").str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_suffix(".")
-    written = written.with_columns(usual=pl.last("text").over(bare)).filter(pl.col("text") != pl.col("usual"))
-    return cells.replace(written["text"], written["usual"]) if len(written) else cells
+    return frame.drop("others"), pl.DataFrame([one_spelling(cells) for cells in frame["others"].struct.unnest()])
 
 
 def with_patients(frame: pl.DataFrame, rows: pl.Series, table: str, tallies: Tallies) -> pl.DataFrame:

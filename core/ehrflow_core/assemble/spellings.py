@@ -83,7 +83,7 @@ def refuse_ranges(spellings: pl.DataFrame) -> None:
         for part in re.split(r"\s*[,;|]\s*", cell.strip().upper()):
             if (found := _RANGE.fullmatch(part)) and (not found[1] or found[1] < found[2]):
                 raise DataError(
-                    f"The diagnosis {part!r} is a range of ICD codes, which names no one disease. Give the patient's "
+                    "A diagnosis is a range of ICD codes, like I20-I25, which names no one disease. Give the patient's "
                     "own code. If the codes are not ICD, name their system."
                 )
 

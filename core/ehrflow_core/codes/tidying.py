@@ -14,6 +14,7 @@ from ehrflow_core.codes.code_maps import apply_code_map
 from ehrflow_core.codes.drugs import normalise_drugs
 from ehrflow_core.codes.grouping import name_codes
 from ehrflow_core.codes.icd import EDITION, IS_ICD_DIAGNOSIS
+from ehrflow_core.codes.local_spellings import has_variants, with_usual_spellings
 from ehrflow_core.codes.spreadsheets import lost_trailing_zeros, with_trailing_zeros
 
 ZEROS_RESTORED = "ICD-9 code has lost trailing zeros in a spreadsheet: restored"
@@ -41,7 +42,9 @@ def tidy_codes(
 
     def count(chosen: pl.Series, action: str, reason: str) -> None:
         if chosen.any() and all(tally.reason != reason for tally in records.tally):
-            tallies.append(Tally("diagnoses", action, reason, _events_of(records, chosen)))  # type: ignore[arg-type]
+            for kind in codes["kind"].filter(chosen).unique().sort():
+                events = _events_of(records, chosen & (codes["kind"] == kind))
+                tallies.append(Tally(TABLE_OF_KIND[kind], action, reason, events))  # type: ignore[arg-type]
 
     if edition == 1:
         codes = codes.with_columns(pl.when(_IS_ICD).then(_CODE.str.replace_all("[,?]", "")).otherwise(_CODE))
@@ -52,6 +55,11 @@ def tidy_codes(
         codes, tidied = tidied, _with_zeros(tidied, zeros_lost)
         count(tidied["code"] != codes["code"], "adjusted", ZEROS_RESTORED)
         codes = tidied
+        if (variants := has_variants(codes)).any():
+            tidied = with_usual_spellings(codes, records.events_by_code())
+            count(tidied["code"] != codes["code"], "adjusted", "code differs from another in case alone: merged")
+            count(variants & has_variants(tidied), "kept", "code differs from another in case, which may matter")
+            codes = tidied
     if code_map:
         codes = apply_code_map(codes, code_map, edition, must_apply=map_must_apply)
     if not keep_drug_spellings:
@@ -70,9 +78,7 @@ def tidy_codes(
 
 
 def _events_of(records: Records, chosen: pl.Series) -> int:
-    marks = chosen.to_numpy()
-    blocks = records.events.select("code").iter_slices(4_000_000)
-    return sum(int(np.count_nonzero(marks[block["code"].to_numpy()])) for block in blocks)
+    return int(records.events_by_code().filter(chosen).sum())
 
 
 def _one_code_each(records: Records) -> Records:

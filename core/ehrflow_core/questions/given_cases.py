@@ -1,14 +1,25 @@
 """The user's own cases: a table of cutoffs with optional splits and labels, or a folder of MEDS labels."""
 
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 from attrs import evolve
 
-from ehrflow_core import GIVEN_LABELS, TIME, Context, DataError, Records, end_of_day
-from ehrflow_core.tables import Identifier, Table, Tallies, Text, Time, column_name, open_file, open_tables
+from ehrflow_core import GIVEN_LABELS, TIME, Context, DataError, Records, Tally, end_of_day
+from ehrflow_core.tables import (
+    UNREAD_TABLES,
+    Identifier,
+    Table,
+    Tallies,
+    Text,
+    Time,
+    column_name,
+    open_file,
+    open_tables,
+)
 
 _SPLITS = {
     **dict.fromkeys(["train", "training", "development", "derivation"], "train"),
@@ -53,7 +64,7 @@ def with_cases(records: Records, given: Any, context: Context) -> tuple[Records,
     if "task" in rows.columns:
         labelled = rows.drop_nulls("label").n_unique(["patient", "cutoff"])
         tally.add("cases", "left out", "has no label", total - unknown - labelled)
-    records = evolve(records, tally=(*records.tally, *tally))
+    records = evolve(records, tally=(*_without_unread(records.tally, given), *tally))
     if "task" in rows.columns:
         if records.labels is not None:
             raise DataError(f"{where} has labels, and so has the source. Give only one of them.")
@@ -66,6 +77,18 @@ def with_cases(records: Records, given: Any, context: Context) -> tuple[Records,
         column = pl.repeat(None, len(numbers), dtype=pl.String, eager=True).scatter(splits["patient"], splits["split"])
         records = evolve(records, patients=records.patients.with_columns(split=column))
     return records, cases
+
+
+def _without_unread(tally: Iterable[Tally], given: Any) -> Iterator[Tally]:
+    """A file of cases among the source's tables has now been read."""
+    for row in tally:
+        what, _, listed = row.reason.partition(": ")
+        names = listed.split(", ")
+        own = [name for name in names if isinstance(given, Path) and Path(name).name == given.name]
+        if (row.table, row.action) != (UNREAD_TABLES, "unread") or not own:
+            yield row
+        elif others := [name for name in names if name not in own]:
+            yield Tally(row.table, row.action, f"{what}: {', '.join(others)}", row.rows - len(own))
 
 
 def _read_table(table: Table, where: str) -> pl.DataFrame:

@@ -20,7 +20,7 @@ from ehrflow_core.tables.stored import Stored
 from ehrflow_core.tables.stray_quotes import swallowing_row
 
 MAX_ROW_BYTES = 32 * 2**20
-_BLOCK_BYTES = 8 * 2**20
+_BLOCK_BYTES = 16 * 2**20
 _HEAD_BYTES = 100_000
 _DELIMITERS = ",;\t|"
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]

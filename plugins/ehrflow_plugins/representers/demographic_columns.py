@@ -7,6 +7,7 @@ import polars as pl
 from attrs import frozen
 
 from ehrflow_core import OLDEST_AGE, Floats
+from ehrflow_core.assemble import spelt_as
 
 SEXES = ("female", "male")
 # A rarer value cannot be learned from, and its name in a saved model would point at a person.
@@ -33,6 +34,8 @@ class DemographicColumns:
 
     def matrix(self, cases: pl.DataFrame) -> Floats:
         """Dense float32, (cases, names)."""
+        if self.races:
+            cases = cases.with_columns(race=spelt_as(pl.col("race"), self.races))
         columns = [
             pl.col("age").fill_null(self.usual_age) / OLDEST_AGE,
             *(pl.col("sex").eq_missing(pl.lit(sex)) for sex in SEXES),

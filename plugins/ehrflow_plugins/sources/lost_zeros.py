@@ -33,7 +33,7 @@ def with_zeros_checked(
         damaged = pl.concat([damaged, short["code"]])
     if len(damaged):
         raise DataError(
-            f"{label}: ICD codes such as {', '.join(map(repr, damaged.head(3)))} have lost their leading zeros, as "
+            f"{label}: {len(damaged):,} ICD code(s) have lost their leading zeros, as "
             f"happens when they are taken for numbers; other codes may now name the wrong {kind}. {remedy}"
         )
 

@@ -187,6 +187,9 @@ def _read_study_file(path: Path) -> dict[str, Any]:
         raise OptionError(f"Cannot read the study file {path}: {error.strerror}. Check --config.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise OptionError(f"The study file {path} is not UTF-8 TOML: {error}. Mend it and run again.") from None
+    if not content:
+        raise OptionError(f"The study file {path} holds no setting. Check --config.")
+
     for key, value in content.items():
         plugin, _, name = key.rpartition(".")
         owner = catalogue().find(plugin).target if plugin else Settings

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import attrs
-import numpy as np
 import polars as pl
 
 from ehrflow.config.discovery import catalogue, suggest
@@ -129,19 +128,11 @@ def tallies(counted: Counter[tuple[Any, ...]]) -> tuple[Tally, ...]:
     return tuple(Tally(table, action, reason, rows) for (table, action, reason), rows in counted.items())
 
 
-def events_by_code(records: Records) -> pl.Series:
-    """How many events each row of `codes` has."""
-    counts = np.zeros(len(records.codes), dtype=np.int64)
-    for block in records.events.select("code").iter_slices(4_000_000):  # bincount copies its input as 64-bit
-        counts += np.bincount(block["code"].to_numpy(), minlength=len(counts))
-    return pl.Series("events", counts)
-
-
 def summarise(records: Records, more: Iterable[Tally] = ()) -> dict[str, Any]:
     """The "data" object of results.json."""
     if records.patients.is_empty():
         raise DataError("The data has no patients. Check --data.")
-    by_kind = records.codes.with_columns(events_by_code(records)).group_by("kind").agg(pl.sum("events"))
+    by_kind = records.codes.with_columns(records.events_by_code()).group_by("kind").agg(pl.sum("events"))
     return {
         "patients": len(records.patients),
         "encounters": len(records.encounters),

@@ -15,7 +15,7 @@ from ehrflow.engine.parallel import running
 from ehrflow.models.model import Model
 from ehrflow.models.prediction import Patients
 from ehrflow.models.question import ask_again, columns_for
-from ehrflow.models.vocabulary import AdaptedRecords, lacking_sentence
+from ehrflow.models.vocabulary import AdaptedRecords
 from ehrflow_core import TIME, Bools, Context, DataError, OptionError, Progress, end_of_day
 from ehrflow_core.questions import (
     LAST_RECORD,
@@ -49,7 +49,7 @@ def patients_for(
             records, question = with_given_cases(records, settings, question, context)
             show_tally(records, context)
             adapted = AdaptedRecords.of(model, records, context)
-        if adapted.lacks == lacking_sentence(["observations"]) and settings.source != model.study_file.get("source"):
+        if adapted.missing == ("observations",) and settings.source != model.study_file.get("source"):
             # What counts as an observation differs between layouts, and MIMIC's has none to add.
             context.progress.notice(f"{adapted.lacks} Check its risks with `ehrflow validate`.", about="validity")
         elif adapted.lacks:

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from attrs import evolve, frozen
 
-from ehrflow.engine.loading import events_by_code, timelines_for
+from ehrflow.engine.loading import timelines_for
 from ehrflow.models.model import Model
 from ehrflow_core import Context, DataError, ReadsNotes, Records, Tally, Timelines, code_key, split_keys
 from ehrflow_core.assemble import TABLE_OF_KIND
@@ -25,7 +25,11 @@ class AdaptedRecords:
     timelines: Timelines
     passed_over: tuple[Tally, ...]
     coverage: dict[str, object]
-    lacks: str  # what the model learned from and this data has none of, as a sentence
+    missing: tuple[str, ...]  # what the model learned from and this data has none of
+
+    @property
+    def lacks(self) -> str:
+        return f"The model learned from {' and '.join(self.missing)}, and this data has none." if self.missing else ""
 
     @classmethod
     def of(cls, model: Model, records: Records, context: Context, *, as_a_whole: bool = False) -> AdaptedRecords:
@@ -39,7 +43,7 @@ class AdaptedRecords:
         translated = coded(adapt(records, model.known_codes))
         reads_events = model.training.get("reads_events", True)  # Age and sex need no code in common.
         known = coverage(translated, model.known_codes, context) if reads_events else {}
-        lacks = _lacking(model, records) if reads_events else ""
+        missing = _missing(model, records) if reads_events else ()
         if (
             "code-map" in model.study_file
             and not Path(model.study_file["code-map"]).exists()
@@ -53,11 +57,11 @@ class AdaptedRecords:
             timelines,
             passed_over,
             known,
-            lacks,
+            missing,
         )
 
 
-def _lacking(model: Model, records: Records) -> str:
+def _missing(model: Model, records: Records) -> tuple[str, ...]:
     """A few patients may have no lab by chance. Many have none only because a table is missing."""
     keys = split_keys(pl.Series(model.known_codes, dtype=pl.String))
     known = set(keys["kind"])
@@ -75,11 +79,7 @@ def _lacking(model: Model, records: Records) -> str:
             missing.append(f"{TABLE_OF_KIND[kind]} coded in {' or '.join(sorted(set(main)))}")
     if records.notes is None and any(isinstance(part, ReadsNotes) for part in model.pipeline.parts):
         missing.append("notes")
-    return lacking_sentence(missing)
-
-
-def lacking_sentence(missing: Sequence[str]) -> str:
-    return f"The model learned from {' and '.join(missing)}, and this data has none." if missing else ""
+    return tuple(missing)
 
 
 def adapt(records: Records, known_keys: Sequence[str]) -> Records:
@@ -90,7 +90,7 @@ def adapt(records: Records, known_keys: Sequence[str]) -> Records:
 def coverage(adapted: Records, known_keys: Sequence[str], context: Context) -> dict[str, Any]:
     """The shares of events and of distinct codes that the model knows. Data of which it knows nothing is refused."""
     known = pl.Series(known_keys, dtype=pl.String)
-    codes = adapted.codes.with_columns(events_by_code(adapted), known=code_key().is_in(known.implode()))
+    codes = adapted.codes.with_columns(adapted.events_by_code(), known=code_key().is_in(known.implode()))
     codes = codes.filter(pl.col("events") > 0)
     if len(known) and not codes["known"].any():
         systems = (", ".join(sorted(set(table["system"]))) or "none" for table in (split_keys(known), codes))

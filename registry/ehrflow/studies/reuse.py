@@ -9,7 +9,6 @@ from attrs import evolve, frozen
 
 from ehrflow.config.pipelines import Step
 from ehrflow.config.settings import Settings
-from ehrflow.engine.loading import events_by_code
 from ehrflow.engine.study_data import StudyData
 from ehrflow_core import NEVER_HELD_OUT, Attrition, Bools, Context, DataError, Records, Study, code_key
 from ehrflow_core.codes import broader_concepts, in_vocabulary
@@ -79,7 +78,7 @@ class Reuse:
     def describe(self, records: Records, context: Context) -> None:
         codes = in_vocabulary(records.codes, self.seen.known_codes)
         known = code_key().is_in(pl.Series(self.seen.known_codes, dtype=pl.String).implode())
-        exact, events = codes.select(known).to_series().to_numpy(), events_by_code(records).to_numpy()
+        exact, events = codes.select(known).to_series().to_numpy(), records.events_by_code().to_numpy()
         related = np.isin(np.arange(len(codes)), broader_concepts(codes).filter(known)["row"]) & ~exact
         own, more = (events[chosen].sum() / max(events.sum(), 1) for chosen in (exact, related))
         context.progress.notice(

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from ehrflow_core import Context, DataError
-from ehrflow_core.codes import group_codes, tidy_codes
+from ehrflow_core.codes import group_codes, in_vocabulary, tidy_codes
 from ehrflow_plugins.sources.warehouse import Warehouse
 from tests.builders import day
 from tests.core.codes.tables import of_system, records_with
@@ -90,3 +90,17 @@ def test_real_diagnoses_saved_as_numbers_keep_their_groups(samples):
     clean = [code for code in rows.rename(str.lower)["icd9_code"] if code[0] in "123456789"]
     restored = tidied("ICD9CM", [f"{float(f'{code[:3]}.{code[3:]}'):g}" for code in clean])[0]
     assert group_codes(of_system(restored, "ICD9CM"), "ccs").equals(group_codes(of_system(clean, "ICD9CM"), "ccs"))
+
+
+def test_local_codes_that_differ_in_case_are_one_unless_case_may_matter():
+    codes, tally = tidied("LOCAL", ["gout", "GOUT", "gout", "Gout.", "C10E.", "C10e.", "Co", "CO"])
+    assert codes == ["gout"] * 4 + ["C10E.", "C10e.", "Co", "CO"]
+    assert tally == {
+        "code differs from another in case alone: merged": 2,
+        "code differs from another in case, which may matter": 4,
+    }
+
+
+def test_a_model_finds_its_local_codes_in_any_case():
+    codes = pl.DataFrame({"kind": "lab", "system": "LOCAL", "code": ["HDL", "LDL", "CO"], "name": ""})
+    assert in_vocabulary(codes, ["lab:LOCAL:hdl", "lab:LOCAL:Co"])["code"].to_list() == ["hdl", "LDL", "CO"]

@@ -144,5 +144,5 @@ def test_procedures_that_became_numbers_are_refused(tmp_path, declared, codes):
             database.executemany(f"INSERT INTO {name} VALUES ({', '.join('?' * len(header))})", rows)
         database.execute(f"CREATE TABLE PROCEDURES_ICD (SUBJECT_ID, HADM_ID, ICD9_CODE {declared})")
         database.executemany("INSERT INTO PROCEDURES_ICD VALUES (1, 20, ?)", zip(codes))
-    with pytest.raises(DataError, match=f"'{codes[0]}' have lost their leading zeros.*wrong procedure"):
+    with pytest.raises(DataError, match=r"have lost their leading zeros.*wrong procedure"):
         Mimic().load(str(tmp_path / "mimic.db"), Context())

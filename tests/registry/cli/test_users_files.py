@@ -144,3 +144,9 @@ import ehrflow.__main__
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (130, "Stopped.\n")
+
+
+def test_an_empty_study_file_is_refused(tmp_path):
+    (path := tmp_path / "study.toml").touch()
+    with pytest.raises(OptionError, match="holds no setting"):
+        ehrflow.run(config=path)

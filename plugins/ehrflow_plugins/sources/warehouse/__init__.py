@@ -1,7 +1,6 @@
 """The `warehouse` source: a hospital's own extract, as plain tables."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -35,8 +34,11 @@ class Warehouse:
         False, "Read ICD-9 codes that seem to have lost zeros, padding 38.9 to 038.9.", per_run=True
     )
     subset: bool = option(False, "The tables of patients and encounters list only some, on purpose.", per_run=True)
-    lab_delay: float = option(
-        0.0, "Hours until a lab is known, where it is dated by its draw.", minimum=0, maximum=8760
+    lab_delay: float | None = option(
+        None,
+        "Hours from a lab's date until it is known. By default 6 where that is evidently its draw, else 0.",
+        minimum=0,
+        maximum=8760,
     )
     coding_days: int = option(
         0,
@@ -58,7 +60,7 @@ class Warehouse:
             rows.foresee()
         patients, events = (
             extract.whole("patients"),
-            Events(extract, self.system, self.trust_codes, timedelta(hours=self.lab_delay)),
+            Events(extract, self.system, self.trust_codes, self.lab_delay),
         )
         assert patients is not None
         birth = pl.coalesce("birth_date", pl.datetime(pl.col("birth_year").clip(1, 9999), 7, 1))

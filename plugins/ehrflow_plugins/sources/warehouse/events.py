@@ -6,8 +6,9 @@ from datetime import timedelta
 import polars as pl
 from attrs import Factory, frozen
 
-from ehrflow_core import end_of_day
+from ehrflow_core import TIME, end_of_day
 from ehrflow_core.assemble import TABLE_OF_KIND, standard_system
+from ehrflow_plugins.sources.calendars import DRAW_TO_RESULT_HOURS, resulted
 from ehrflow_plugins.sources.lost_zeros import with_zeros_checked
 from ehrflow_plugins.sources.warehouse.extract import Extract, Rows
 from ehrflow_plugins.sources.warehouse.systems import infer_systems
@@ -21,7 +22,7 @@ class Events:
     extract: Extract
     system: str | None
     trust_codes: bool
-    lab_delay: timedelta
+    lab_delay: float | None  # hours
     names: list[pl.DataFrame] = Factory(list)  # filled as the batches are read
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
@@ -29,8 +30,8 @@ class Events:
             for rows in self.extract.rows[table]:
                 for batch in self._of(kind, rows):
                     batch = dated(batch, rows).with_columns(kind=pl.lit(kind))
-                    if kind == "lab" and self.lab_delay:
-                        batch = _delayed(batch, self.lab_delay)
+                    if kind == "lab":
+                        batch = _delayed(batch, rows, self.lab_delay)
                     if batch["name"].count():
                         self.names.append(batch.select("kind", "system", "code", "name").unique())
                     yield batch
@@ -60,7 +61,7 @@ def dated(batch: pl.DataFrame, rows: Rows) -> pl.DataFrame:
     known_at = pl.col("known_at")
     if not batch["known_at"].count() and "known_at" not in rows.section.entries:
         return batch.drop("known_at").rename({"date": "time"})
-    if "known_at" in rows.section.entries:
+    if "known_at" in rows.section.entries and rows.section.name != "labs":
         rows.table.tallies.count(batch, known_at.is_null(), rows.section.name, "kept", "no known_at: known at its date")
     # It only ever delays: a bare date, in either column, may be any time that day.
     latest = pl.max_horizontal(_reached(pl.col("date")), _reached(known_at))
@@ -71,9 +72,16 @@ def _reached(time: pl.Expr) -> pl.Expr:
     return pl.when(time.dt.time() == pl.time(0)).then(end_of_day(time)).otherwise(time)
 
 
-def _delayed(labs: pl.DataFrame, delay: timedelta) -> pl.DataFrame:
-    later = _reached(pl.col("time")) + delay
-    return labs.with_columns(known_at=pl.coalesce("known_at", later) if "known_at" in labs.columns else later)
+def _delayed(labs: pl.DataFrame, rows: Rows, hours: float | None) -> pl.DataFrame:
+    """A lab that states no time of its result waits for it."""
+    time, stated = pl.col("time"), pl.col("known_at") if "known_at" in labs.columns else pl.lit(None, TIME)
+    if hours:
+        return labs.with_columns(known_at=stated.fill_null(_reached(time) + timedelta(hours=hours)))
+    if hours == 0 or not rows.dated_by_draw:
+        return labs
+    reason = f"known {DRAW_TO_RESULT_HOURS:g} hours after it was drawn (--warehouse.lab-delay)"
+    rows.table.tallies.count(labs, stated.is_null() & (time.dt.time() != pl.time(0)), "labs", "adjusted", reason)
+    return labs.with_columns(known_at=stated.fill_null(resulted(time, timedelta(hours=DRAW_TO_RESULT_HOURS))))
 
 
 def _with_standard_systems(rows: Rows) -> Iterator[pl.DataFrame]:

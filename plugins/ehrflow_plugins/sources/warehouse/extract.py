@@ -12,6 +12,7 @@ from ehrflow_core import DataError
 from ehrflow_core.tables import AnyText, Column, Result, Table, Tables, Text, matching
 from ehrflow_plugins.sources.warehouse.layout import ADVICE, COLUMNS, OTHER_NAMES
 from ehrflow_plugins.sources.warehouse.mapping import Entry, ExtractMapping, Section
+from ehrflow_plugins.sources.warehouse.vocabulary import DRAWN, says
 
 _LIKE_ENCOUNTERS = re.compile(r"(?i)encounter|admission|admit|visit|stays?\b|episode|(\b|_)enc(\b|_)")
 _LIKE_AN_END = re.compile(r"(?i)disch|dsch|depart|thru|stop|until|(\b|_)(end|to|out|dc)")
@@ -51,6 +52,12 @@ class Rows:
 
     def holds_numbers(self, key: str) -> bool:
         return self.table.holds_numbers(*(name for column in self._sources[key] for name in column.names))
+
+    @cached_property
+    def dated_by_draw(self) -> bool:
+        """Whether the name of the date's column says so, or the results' times have a column of their own."""
+        dates, results = ([name for one in self._sources[key] for name in one.names] for key in ("date", "known_at"))
+        return self.table.has(*results) or any(says(name, DRAWN) and self.table.has(name) for name in dates)
 
     @cached_property
     def columns(self) -> dict[str, Column]:

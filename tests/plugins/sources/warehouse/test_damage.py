@@ -3,12 +3,13 @@
 Whatever loads, no fact is known earlier than in the clean extract. So nothing of a stay reaches the history before it.
 """
 
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import ehrflow
@@ -75,12 +76,21 @@ DAMAGES = [
 def extract(tmp_path_factory):
     """Its future is random, and its diagnoses are dated at admission, so that a stay could give itself away."""
     folder = tmp_path_factory.mktemp("random") / "hospital"
-    write_hospital(folder, layout="warehouse", patients=120, context=Context(), signal="random", file_format="csv")
+    write_hospital(folder, layout="warehouse", patients=250, context=Context(), signal="random", file_format="csv")
     tables = {
         name: pl.read_csv(folder / f"{name}.csv", infer_schema=False) for name in ("patients", "encounters", *EVENTS)
     }
     tables["encounters"] = tables["encounters"].with_columns(end=pl.max_horizontal("start", "end"))
-    return tables, Warehouse().load(tables, Context())
+    # Each diagnosis has a drug of its own, given in the same stay.
+    telling = "for_" + pl.col("code").str.head(3)
+    tables["medications"] = tables["diagnoses"].select("patient_id", "encounter_id", "date", code=telling)
+    records = Warehouse().load(tables, Context())
+    return tables, records, auc(records)
+
+
+def auc(records):
+    study = {"rep": "counts", "pred": "lr", "grouping": "category", "top": 5, "explain": False, "progress": False}
+    return ehrflow.run(records, next_admission={"folds": 3, "resamples": 20}, **study).best.results.macro.auc
 
 
 def known(records):
@@ -91,8 +101,9 @@ def known(records):
 
 @settings(max_examples=18, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(st.sampled_from(DAMAGES), st.sampled_from([0.01, 0.1, 0.5]), st.integers(0, 9))
+@example((partial(rewritten, table="medications", column="date", cells=pl.lit("1900-01-01")), "placeholder"), 0.75, 0)
 def test_damage_is_undone_refused_or_named(extract, tmp_path_factory, damage, share, seed):
-    (tables, clean), (spoil, words) = extract, damage
+    (tables, clean, clean_auc), (spoil, words) = extract, damage
 
     def chosen(rows):
         return pl.Series(np.random.default_rng(seed).permutation(rows) < max(2, share * rows))
@@ -105,17 +116,14 @@ def test_damage_is_undone_refused_or_named(extract, tmp_path_factory, damage, sh
     assert same or any(words and words in row.reason for row in set(records.tally) - set(clean.tally))
     pairs = known(records).join(known(clean), on=["patient_id", "kind", "code", "turn"], suffix="_clean")
     assert pairs.filter(pl.col("known_at") < pl.col("known_at_clean")).is_empty()
+    with suppress(DataError):  # Without its diagnoses, the study is refused.
+        assert same or auc(records) < max(clean_auc, 0.5) + 0.1
 
 
-def test_drugs_dated_1900_do_not_lift_the_auc_of_a_random_future(extract):
-    tables, _ = extract
-    # Each diagnosis has a drug of its own, given in the same stay.
-    drugs = tables["diagnoses"].select("patient_id", "encounter_id", "date", code="for_" + pl.col("code").str.head(3))
-    misdated = drugs.with_columns(
-        date=pl.when(pl.int_range(pl.len()) % 4 > 0).then(pl.lit("1900-01-01")).otherwise("date")
+def test_the_extract_gives_its_future_away_once_drugs_are_known_early(extract):
+    tables, _, clean_auc = extract
+    stay_before = (
+        tables["encounters"].sort("start").select("encounter_id", date=pl.col("start").shift().over("patient_id"))
     )
-    study = {"rep": "counts", "pred": "lr", "grouping": "category", "top": 5, "progress": False}
-    clean, damaged = (
-        ehrflow.run(tables | {"medications": rows}, **study).best.results.macro.auc for rows in (drugs, misdated)
-    )
-    assert damaged < clean + 0.05
+    leaking = tables["medications"].drop("date").join(stay_before.drop_nulls(), on="encounter_id").drop("encounter_id")
+    assert auc(Warehouse().load(tables | {"medications": leaking}, Context())) > max(clean_auc, 0.5) + 0.2

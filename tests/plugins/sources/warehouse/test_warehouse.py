@@ -166,8 +166,8 @@ def test_the_system_is_inferred(tmp_path, codes, system, expected):
         ({"patients": "patient_id\n3.6e+07\n"}, r"patients.csv, row 2.*scientific"),
         ({"patients": "patient_id\n1\n2\n"}, "identifiers are spelt alike"),
         ({"diagnoses": diagnoses("E8889")}, "'E8889' could be ICD-9 or ICD-10.*--warehouse.system"),
-        ({"diagnoses": diagnoses("38.9", "428", system="ICD9CM")}, "'38.9' have lost their leading zeros"),
-        ({"diagnoses": diagnoses("389", "4280", "25000")}, "'389' have lost their leading zeros"),
+        ({"diagnoses": diagnoses("38.9", "428", system="ICD9CM")}, "1 ICD code.s. have lost their leading zeros"),
+        ({"diagnoses": diagnoses("389", "4280", "25000")}, "1 ICD code.s. have lost their leading zeros"),
     ],
 )
 def test_bad_input_names_cause_and_remedy(tmp_path, replaced, message):
@@ -246,6 +246,22 @@ def test_a_lab_waits_for_its_result(tmp_path):
     labs = "patient_id,date,code,Result Time\n01,2020-01-13 08:00,K,2020-01-15 09:00\n02,2020-01-13 08:00,K,\n"
     events = load(save(tmp_path, labs=labs), lab_delay=3).readable().filter(kind="lab")
     assert events["known_at"].to_list() == [datetime(2020, 1, 15, 9), datetime(2020, 1, 13, 11)]
+
+
+@pytest.mark.parametrize(("column", "hour"), [("COLLECTED_DTTM", 14), ("RESULT_TIME_LOCAL", 8)])
+def test_a_lab_dated_by_its_draw_is_not_known_at_once(tmp_path, column, hour):
+    (mapping := tmp_path / "mapping.toml").write_text(f'[labs]\ndate = "{column}"')
+    folder = save(tmp_path, labs=f"patient_id,{column},code\n01,2020-01-13 08:00,K\n02,2020-01-13,K\n")
+    known = [
+        load(folder, mapping=mapping, **delay).readable().filter(kind="lab")["known_at"].to_list()
+        for delay in ({}, {"lab_delay": 0})
+    ]
+    assert known == [[datetime(2020, 1, 13, own), datetime(2020, 1, 13, 23, 59, 59)] for own in (hour, 8)]
+
+
+def test_spellings_of_a_race_are_one(tmp_path):
+    patients = "patient_id,race\n01,White\n02,WHITE\n03,White\n04,Asian\n"
+    assert load(save(tmp_path, patients=patients)).patients["race"].to_list() == ["White"] * 3 + ["Asian"]
 
 
 def test_spellings_of_a_site_are_one(tmp_path):

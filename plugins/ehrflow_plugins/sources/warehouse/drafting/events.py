@@ -8,11 +8,11 @@ import polars as pl
 from attrs import evolve, frozen
 
 from ehrflow_core import ICD9
-from ehrflow_plugins.sources.warehouse.drafting import vocabulary as words
+from ehrflow_plugins.sources.warehouse import vocabulary as words
 from ehrflow_plugins.sources.warehouse.drafting.draft import Draft, Value
 from ehrflow_plugins.sources.warehouse.drafting.people import Key, subject_of
 from ehrflow_plugins.sources.warehouse.drafting.samples import NUMBER, Sample
-from ehrflow_plugins.sources.warehouse.drafting.vocabulary import first_said, says
+from ehrflow_plugins.sources.warehouse.vocabulary import first_said, says
 
 _LEAST_PATIENTS, _MOST_TYPES = 5, 50
 _WELL_FILLED = 0.9
@@ -153,7 +153,7 @@ def _date(draft: Draft) -> bool:
         return draft.name in _BILLED and "encounter_id" in draft.entries
     if not draft.pick("known_at", known) and draft.name == "labs" and says(date, words.DRAWN):
         draft.doubts["known_at"] = (
-            "results come later than this. Name their time as known_at, or give --warehouse.lab-delay"
+            "results count as known 6 hours after this. Name their time as known_at if you have it"
         )
     elif "known_at" not in draft.entries and says(date, "onset"):
         draft.doubts["known_at"] = "an onset is often recorded much later. Name the date of recording as known_at"

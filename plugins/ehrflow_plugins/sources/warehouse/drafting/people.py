@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from attrs import frozen
 
 from ehrflow_core.tables import Tallies, column_name
-from ehrflow_plugins.sources.warehouse.drafting import vocabulary as words
+from ehrflow_plugins.sources.warehouse import vocabulary as words
 from ehrflow_plugins.sources.warehouse.drafting.draft import Draft
 from ehrflow_plugins.sources.warehouse.drafting.samples import Sample
-from ehrflow_plugins.sources.warehouse.drafting.vocabulary import first_said, says
+from ehrflow_plugins.sources.warehouse.vocabulary import first_said, says
 from ehrflow_plugins.sources.warehouse.words import inpatient
 
 _NEARLY_ALL = 0.9

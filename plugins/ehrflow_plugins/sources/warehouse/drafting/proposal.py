@@ -8,7 +8,7 @@ from attrs import frozen
 
 from ehrflow_core import DataError
 from ehrflow_core.tables import Tables, listed
-from ehrflow_plugins.sources.warehouse.drafting import vocabulary as words
+from ehrflow_plugins.sources.warehouse import vocabulary as words
 from ehrflow_plugins.sources.warehouse.drafting.draft import CHECK, Draft
 from ehrflow_plugins.sources.warehouse.drafting.events import EventFinder
 from ehrflow_plugins.sources.warehouse.drafting.people import encounter_key, find_encounters, find_patients, find_spans

@@ -12,8 +12,8 @@ from attrs import evolve, frozen
 from ehrflow_core import ICD9, ICD10, DataError
 from ehrflow_core.codes import recognise_icd
 from ehrflow_core.tables import AnyText, Table, Tables, column_name, listed, matching
-from ehrflow_plugins.sources.warehouse.drafting import vocabulary as words
-from ehrflow_plugins.sources.warehouse.drafting.vocabulary import says
+from ehrflow_plugins.sources.warehouse import vocabulary as words
+from ehrflow_plugins.sources.warehouse.vocabulary import says
 
 _ROWS, _ROWS_OF_A_TYPE = 20_000, 2_000
 _MOSTLY = 0.8
