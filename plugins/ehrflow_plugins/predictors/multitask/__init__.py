@@ -23,8 +23,8 @@ _FOLDS = 4
 _FEW_OUTCOMES = 8  # Trees and regression cost time for each outcome; a network gains from each.
 _FEW_OUTPUTS = 20  # other diagnoses, for a network to learn from beside few outcomes
 _CHEAP_TRIAL = 100_000_000  # stored values times outputs
-_MANY_CASES = 10_000  # From here, averaging more than two networks adds little.
-_MANY_POSITIVES = 4000  # With these too, an eighth of the patients is enough for a network to hold aside.
+_MANY_CASES = 30_000  # From here, averaging more than two networks adds little.
+_MANY_ROWS, _MANY_POSITIVES = 10_000, 4000  # With both, an eighth of the patients is enough to hold aside.
 _TREES = Gbm(rounds=2000, min_leaf=30, l2=10, feature_share=0.15, learning_rate=0.13, random_thresholds=True)
 
 
@@ -36,7 +36,7 @@ class Multitask:
     gives: ClassVar[Form] = Form.PROBABILITIES
 
     members: int | None = option(
-        None, "Networks to average; 0 leaves the other parts. Unset: 4, or 2 from 10,000 cases.", minimum=0, maximum=50
+        None, "Networks to average; 0 leaves the other parts. Unset: 4, or 2 from 30,000 cases.", minimum=0, maximum=50
     )
     units: int = option(
         128, "Units in each network's first layer. The second has half as many.", minimum=1, maximum=2048
@@ -47,7 +47,7 @@ class Multitask:
     earlier_cutoffs: bool = option(True, "Also learn from the training patients' other cutoffs.")
     fill_in: bool = option(True, "Also learn to fill in diagnoses hidden from the timelines of all training patients.")
     recall: bool = option(True, "Also learn to tell a patient's earlier diagnoses from later records.")
-    other_outputs: int = option(170, "Also learn this many common diagnoses beyond the study's outcomes.", minimum=0)
+    other_outputs: int = option(120, "Also learn this many common diagnoses beyond the study's outcomes.", minimum=0)
     averaging: bool = option(True, "Use a running average of each network's weights.")
     linear: bool = option(True, "Blend in logistic regression, by a share chosen on the training patients.")
     boosting: bool = option(True, "With at most 8 outcomes, blend in boosted trees likewise.")
@@ -88,9 +88,9 @@ class Multitask:
 
         # A patient with no label has nothing to be tested on, and so teaches every network.
         tested = np.flatnonzero(np.isin(labels.patients, labels.patients[rows]))
-        large = len(rows) >= _MANY_CASES
-        members = (2 if large else 4) if self.members is None else self.members
-        count = max(members, _FOLDS * (2 if large and hazards.values.sum() >= _MANY_POSITIVES else 1))
+        members = (2 if len(rows) >= _MANY_CASES else 4) if self.members is None else self.members
+        plenty = len(rows) >= _MANY_ROWS and hazards.values.sum() >= _MANY_POSITIVES
+        count = max(members, _FOLDS * (2 if plenty else 1))
         folds = np.full(len(labels), -1)
         folds[tested] = labels.take(tested).inner_folds(count, context.rng("multitask"))
         matrix, truth, own_folds = features.matrix[rows], hazards.take(rows), folds[rows]

@@ -13,8 +13,9 @@ from ehrflow_plugins.predictors.multitask.model import Network
 _GROWTH, _FEWEST_STEPS_A_ROUND = 0.25, 8
 _MOST_WATCHED = 20_000  # rows a member
 _FEWEST_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 40, 1.5, 25
+_USUAL_STEPS, _USUAL_EPOCHS = 320, 4  # Before the first of these, slow gains are no reason to stop.
 _PATIENCE = 2  # rounds
-_LEAST_GAIN = 0.015  # of all that was gained over the base rates
+_LEAST_GAIN = 0.03  # of all that was gained over the base rates
 
 
 class Ensemble:
@@ -36,9 +37,12 @@ class Ensemble:
         base = truth.log_loss(np.broadcast_to(data.hazards.base_log_odds(), truth.values.shape)) / pairs
         fewest = max(_FEWEST_STEPS, _FEWEST_EPOCHS * self._members[0].steps_an_epoch)
         most_steps = most_steps or int(fewest / _FEWEST_EPOCHS * _MOST_EPOCHS)
+        usual = min(_USUAL_STEPS, _USUAL_EPOCHS * self._members[0].steps_an_epoch)
         steps, losses = [0], list[float]()
         with self._context.progress.task("Training networks") as advance:
-            while steps[-1] < most_steps and not (steps[-1] >= fewest and _has_stalled(base, losses)):
+            while steps[-1] < most_steps and not (
+                steps[-1] >= fewest and _has_stalled(base, losses, steps[-1] < usual)
+            ):
                 more = max(int(_GROWTH * steps[-1]), _FEWEST_STEPS_A_ROUND, int(fewest / 3) * (not losses))
                 steps.append(min(steps[-1] + more, most_steps))
                 self._descend([1.0] * (steps[-1] - steps[-2]), advance)
@@ -78,9 +82,10 @@ class Ensemble:
         self._context.threads(descend, self._members)
 
 
-def _has_stalled(base: float, losses: list[float]) -> bool:
-    """Whether the latest rounds gained little, or the last one clearly lost."""
+def _has_stalled(base: float, losses: list[float], early: bool) -> bool:
+    """Whether the latest rounds gained little, or nothing if it is `early`; or the last one clearly lost."""
     if len(losses) <= _PATIENCE:
         return False
     little = _LEAST_GAIN * max(base - min(losses), 0)
-    return min(losses[:-_PATIENCE]) - min(losses) <= little or 0 < little < losses[-1] - min(losses)
+    gain, loss = min(losses[:-_PATIENCE]) - min(losses), losses[-1] - min(losses)
+    return gain <= (0 if early else little) or 0 < little / 2 < loss

@@ -14,7 +14,7 @@ from ehrflow_plugins.predictors.trees.gbm import FittedGbm
 
 # Inputs are multiplied by (squared length + _OFFSET) ** _DAMPING, so that a long history does not swamp the units.
 _OFFSET, _DAMPING, _GAIN = 4.0, -0.25, 2.4
-_MOST_COLUMNS = 8192
+_MOST_COLUMNS, _LEAST_SHARE, _ENOUGH_ROWS = 8192, 1 / 2500, 40
 _ROWS_A_BATCH = 512
 
 
@@ -40,7 +40,9 @@ class Inputs:
         else:
             squares = np.bincount(matrix.indices, np.square(matrix.data, dtype=np.float64), width)
         filled = filled_rows(matrix)
-        columns = commonest_columns(filled, features.origins, _MOST_COLUMNS)
+        # Every column costs time in every step, and among many rows the rarest add nothing.
+        common = filled >= min(rows * _LEAST_SHARE, _ENOUGH_ROWS)
+        columns = commonest_columns(filled * common, features.origins, _MOST_COLUMNS)
         # Sparse columns keep their zeros, and the weight that the representer gave them, unless they are large.
         centres = np.zeros(len(columns), np.float32)
         scales = np.maximum(np.sqrt(squares[columns] / filled[columns]) / 2, 1).astype(np.float32)
