@@ -10,7 +10,7 @@ from attrs import Factory, define
 from ehrflow_core import Context, Curve, DataError, Ints, Labels, Matrix
 from ehrflow_plugins.predictors.hazards import Hazards
 from ehrflow_plugins.predictors.multitask._batches import Sampler
-from ehrflow_plugins.predictors.multitask._member import Architecture, Member
+from ehrflow_plugins.predictors.multitask._team import Architecture, Team
 from ehrflow_plugins.predictors.multitask.families import Families
 from ehrflow_plugins.predictors.multitask.model import Inputs, Network
 from ehrflow_plugins.predictors.multitask.training_set import TrainingSet, fullest_rows
@@ -37,7 +37,7 @@ class _Progress:
     losses: list[float] = Factory(list)
     finishing: tuple[int, ...] = ()  # the rounds between which the rate falls, once training has levelled off
     best: Network | None = None
-    member: dict[str, Any] = Factory(dict)
+    team: dict[str, Any] = Factory(dict)
 
     def next_stop(self, fewest: int) -> int:
         last = self.checked[-1] if self.checked else 0
@@ -103,11 +103,11 @@ def train(corpus: Corpus, timeline: FittedTimeline, checkpoint: Checkpoint, cont
     pairs = float(truth.weights.sum())
     base = truth.log_loss(np.broadcast_to(truth.base_log_odds(), truth.values.shape)) / pairs
     architecture = Architecture(_UNITS, fill_in=True, recall=True, averaging=True, device=context.torch_device())
-    everyone = np.ones(len(parts.first.data.hazards.values), np.bool_)
-    member = Member(parts.first, everyone, architecture, context.rng("pretraining"), scale=parts.a_pass)
-    steps = max(round(member.steps_an_epoch), 1)
+    everyone = np.ones((1, len(parts.first.data.hazards.values)), np.bool_)
+    team = Team(parts.first, everyone, architecture, context.rng("pretraining"), scale=parts.a_pass)
+    steps = max(round(team.steps_an_epoch), 1)
     if progress.rounds:
-        member.restore(progress.member)
+        team.restore(progress.team)
         context.progress.notice(f"Resumed after {progress.rounds / parts.a_pass:.1f} passes.", about="detail")
 
     while not progress.finishing or progress.checked[-1] < progress.finishing[1]:
@@ -119,14 +119,14 @@ def train(corpus: Corpus, timeline: FittedTimeline, checkpoint: Checkpoint, cont
             ThreadPoolExecutor(context.jobs) as pool,
         ):
             for number, sampler in zip(rounds, parts.samplers(rounds), strict=True):
-                member.feed(sampler, context.rng("pretraining", number))
+                team.feed(sampler, context.rng("pretraining", number))
                 for moment in number + np.arange(steps) / steps:
                     rate = np.interp(moment, progress.finishing, (1, 0)) if progress.finishing else 1
-                    member.step(pool.map if context.jobs > 1 else map, float(rate))
+                    team.step(pool.map if context.jobs > 1 else map, float(rate))
                     advance(1)
-                progress.rounds, progress.member = number + 1, member.state()
+                progress.rounds, progress.team = number + 1, team.state()
                 checkpoint.write(fingerprint, progress)
-        network = member.network()
+        network = Network.mean(team.networks())
         progress.checked.append(progress.rounds)
         progress.losses.append(truth.log_loss(network.margins(inputs)) / pairs)
         if progress.losses[-1] <= min(progress.losses):

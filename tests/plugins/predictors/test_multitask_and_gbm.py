@@ -221,7 +221,7 @@ def test_few_outcomes_get_trees_and_regression_by_merit_and_many_get_networks():
 
 
 def test_large_batches_give_one_result_whatever_the_jobs(monkeypatch):
-    monkeypatch.setattr("ehrflow_plugins.predictors.multitask._member._ROWS_A_SHARD", 8)
+    monkeypatch.setattr("ehrflow_plugins.predictors.multitask._team._ROWS_A_SHARD", 8)
     features, labels = plain(200)
     plugin = evolve(NETWORKS, max_steps=8)
     one, many = (plugin.fit(features, labels, Context(jobs=jobs)).predict(features) for jobs in (1, 8))

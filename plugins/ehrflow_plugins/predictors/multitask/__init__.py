@@ -145,7 +145,7 @@ class Multitask:
             return None
 
         from ehrflow_plugins.predictors.multitask._batches import Sampler
-        from ehrflow_plugins.predictors.multitask._member import Architecture
+        from ehrflow_plugins.predictors.multitask._team import Architecture
         from ehrflow_plugins.predictors.multitask.ensemble import Ensemble
 
         data = TrainingSet.of(inputs.of(features.matrix), labels, hazards, links, np.array(origins) != "", fullest)

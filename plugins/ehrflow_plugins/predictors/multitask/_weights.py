@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from ehrflow_core import Floats
+
 _MOMENTUM = 0.8
 
 
@@ -15,7 +17,14 @@ class Weights:
         self._state = [torch.zeros_like(value)], [torch.zeros_like(value)], list[Tensor](), [value.new_zeros(())]
         self._rate, self._decay, self._epsilon = rate, decay, epsilon
 
-    def tensors(self) -> list[Tensor]:
+    def state(self) -> list[Floats]:
+        return [tensor.cpu().numpy().copy() for tensor in self._tensors()]
+
+    def restore(self, state: list[Floats]) -> None:
+        for tensor, array in zip(self._tensors(), state, strict=True):
+            tensor.copy_(torch.as_tensor(array))
+
+    def _tensors(self) -> list[Tensor]:
         return [self.value.detach(), self.average, *(tensor for part in self._state for tensor in part)]
 
     @torch.no_grad()
@@ -33,4 +42,5 @@ class Weights:
             maximize=False,
             fused=True,
         )
-        self.average.lerp_(self.value, share)
+        if share:
+            self.average.lerp_(self.value, share)

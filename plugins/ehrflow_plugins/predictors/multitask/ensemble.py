@@ -7,9 +7,10 @@ import numpy as np
 
 from ehrflow_core import Context, Curve, Floats, Ints
 from ehrflow_plugins.predictors.multitask._batches import Sampler
-from ehrflow_plugins.predictors.multitask._member import Architecture, Member
+from ehrflow_plugins.predictors.multitask._team import Architecture, Team
 from ehrflow_plugins.predictors.multitask.model import Network
 
+_MEMBERS_A_TEAM = 2  # Larger teams share more work, but leave cores idle.
 _GROWTH, _FEWEST_STEPS_A_ROUND = 0.25, 8
 _MOST_WATCHED = 20_000  # rows a member
 _FEWEST_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 40, 1.5, 25
@@ -23,21 +24,22 @@ class Ensemble:
 
     def __init__(self, sampler: Sampler, folds: Ints, members: int, architecture: Architecture, context: Context):
         self._data, self._folds, self._context = sampler.data, folds, context
-        self._members = context.threads(
-            lambda fold: Member(sampler, folds != fold, architecture, context.rng("multitask", fold)), range(members)
+        self._members, teams = members, np.array_split(np.arange(members), -(-members // _MEMBERS_A_TEAM))
+        self._teams = context.threads(
+            lambda own: Team(sampler, folds != own[:, None], architecture, context.rng("multitask", int(own[0]))), teams
         )
 
     def train(self, most_steps: int | None) -> tuple[Floats, Curve]:
         """The log-odds of the labelled rows held aside, NaN elsewhere, and the curve of their loss."""
         data, rng = self._data, self._context.rng("watched")
-        held_aside = [data.labelled[self._folds[data.labelled] == fold] for fold in range(len(self._members))]
+        held_aside = [data.labelled[self._folds[data.labelled] == fold] for fold in range(self._members)]
         watched = [rng.permutation(rows)[:_MOST_WATCHED] for rows in held_aside]
         inputs, truth = [data.inputs[rows] for rows in watched], data.hazards.take(np.concatenate(watched))
         pairs = max(float(truth.weights.sum()), 1)
         base = truth.log_loss(np.broadcast_to(data.hazards.base_log_odds(), truth.values.shape)) / pairs
-        fewest = max(_FEWEST_STEPS, _FEWEST_EPOCHS * self._members[0].steps_an_epoch)
+        fewest = max(_FEWEST_STEPS, _FEWEST_EPOCHS * self._teams[0].steps_an_epoch)
         most_steps = most_steps or int(fewest / _FEWEST_EPOCHS * _MOST_EPOCHS)
-        usual = min(_USUAL_STEPS, _USUAL_EPOCHS * self._members[0].steps_an_epoch)
+        usual = min(_USUAL_STEPS, _USUAL_EPOCHS * self._teams[0].steps_an_epoch)
         steps, losses = [0], list[float]()
         with self._context.progress.task("Training networks") as advance:
             while steps[-1] < most_steps and not (
@@ -47,10 +49,10 @@ class Ensemble:
                 steps.append(min(steps[-1] + more, most_steps))
                 self._descend([1.0] * (steps[-1] - steps[-2]), advance)
                 losses.append(truth.log_loss(np.vstack(self._margins(inputs))) / pairs)
-                for member in self._members if losses[-1] <= min(losses) else ():
-                    member.remember()
-        for member in self._members:
-            member.go_back()
+                for team in self._teams if losses[-1] <= min(losses) else ():
+                    team.remember()
+        for team in self._teams:
+            team.go_back()
         held_out = np.full((len(self._folds), truth.values[0].size), np.nan, np.float32)
         held_out[np.concatenate(held_aside)] = np.vstack(self._margins([data.inputs[rows] for rows in held_aside]))
         curve = Curve("Training of multitask", "Step", "Held-out loss", tuple(map(float, steps[1:])), tuple(losses))
@@ -58,28 +60,31 @@ class Ensemble:
 
     def finish(self) -> Network:
         """Each member trains a little longer, at a falling rate, and now also on the patients that it held aside."""
-        steps = int(self._members[0].regularisation.finishing * self._members[0].steps)
-        for member in self._members:
-            member.learn_from(np.ones(len(self._folds), np.bool_))
+        steps = int(self._teams[0].regularisation.finishing * self._teams[0].steps)
+        for team in self._teams:
+            team.learn_from(np.ones((1, len(self._folds)), np.bool_))
         with self._context.progress.task("Finishing networks", steps) as advance:
             self._descend(np.linspace(1.3, 0, steps, endpoint=False).clip(max=1).tolist(), advance)
-        return Network.mean([member.network() for member in self._members])
+        return Network.mean(self._networks())
+
+    def _networks(self) -> list[Network]:
+        return [network for team in self._teams for network in team.networks()]
 
     def _margins(self, inputs: list[Floats]) -> list[Floats]:
-        pairs = zip(self._members, inputs, strict=True)
-        return self._context.threads(lambda pair: pair[0].network().margins(pair[1]), pairs)
+        pairs = zip(self._networks(), inputs, strict=True)
+        return self._context.threads(lambda pair: pair[0].margins(pair[1]), pairs)
 
     def _descend(self, rates: list[float], advance: Callable[[int], None]) -> None:
-        """A step at each of these shares of the learning rate. Cores beyond one a member take shards of its batches."""
-        threads = -(-self._context.jobs // len(self._members))
+        """A step at each of these shares of the learning rate. Cores beyond one a team take shards of its batches."""
+        threads = -(-self._context.jobs // len(self._teams))
 
-        def descend(member: Member) -> None:
+        def descend(team: Team) -> None:
             with ThreadPoolExecutor(threads) as pool:
                 for rate in rates:
-                    member.step(pool.map if threads > 1 else map, rate)
-                    advance(member is self._members[0])
+                    team.step(pool.map if threads > 1 else map, rate)
+                    advance(team is self._teams[0])
 
-        self._context.threads(descend, self._members)
+        self._context.threads(descend, self._teams)
 
 
 def _has_stalled(base: float, losses: list[float], early: bool) -> bool:
