@@ -40,7 +40,7 @@ from ehrflow_core.questions import (
     within,
 )
 
-_EARLIER_YEARS = 5
+_EARLIER_YEARS, _LATER_DATES, _SHORTEST_STEP = 5, 2, 180
 
 
 @frozen(kw_only=True)
@@ -90,7 +90,7 @@ class Horizon:
             splits="--horizon.use-splits" if self.use_splits else None,
         )
         if question.extras and moment and moment.dates and horizons:
-            cases = pl.concat([cases, _earlier_years(design, moment.dates[0], until)])
+            cases = pl.concat([cases, _other_dates(design, moment, horizons[-1], until)])
         if until is None:
             parts = [(cases, _labelled(design, cases, occurrences, horizons, None))]
         else:
@@ -140,15 +140,17 @@ def _in_hospital(cases: pl.DataFrame, records: Records) -> pl.DataFrame:
     return pairs.filter(pl.col("cutoff").is_between("start", "end", "left")).drop("start")
 
 
-def _earlier_years(design: Design, first: dt.date, until: dt.datetime | None) -> pl.DataFrame:
-    """Extra cases on the same day of earlier years."""
-    dates = tuple(first - dt.timedelta(days=365 * years) for years in range(1, _EARLIER_YEARS + 1))
-    observation = design.observation
-    cases, _ = evolve(Moment.read(str(first), ()), dates=dates).cutoffs(
+def _other_dates(design: Design, moment: Moment, horizon: float, until: dt.datetime | None) -> pl.DataFrame:
+    """Extra cases on the same day of earlier years, and where the horizon ends, so that all follow-up teaches."""
+    step, observation = dt.timedelta(days=max(round(horizon), _SHORTEST_STEP)), design.observation
+    earlier = (min(moment.dates) - dt.timedelta(days=365 * years) for years in range(1, _EARLIER_YEARS + 1))
+    later = (max(moment.dates) + number * step for number in range(1, _LATER_DATES + 1))
+    cases, _ = evolve(moment, dates=(*earlier, *later)).cutoffs(
         design.records, observation, design.question, design.context
     )
     # Where the data says only when patients left, it may hold only those who lived to enter it.
     entered = observation.span_of(cases)["stated"].fill_null(False) | (design.records.periods is None)
+    entered |= cases["cutoff"].dt.date() > max(moment.dates)
     cases = design.cohort.members(cases.filter(entered & observation.alive(cases) & observation.followed(cases)))
     return cases.filter(pl.col("cutoff") < until if until else pl.lit(True)).with_columns(
         scored=False, trains=False, extra=True

@@ -169,11 +169,11 @@ class Fold:
         )
 
     def _beyond(self, cases: pl.DataFrame) -> Ints:
-        """The rows of the whole timelines that none of these cases holds already."""
-        whole = self.study_data.whole[self._whole]
-        reach = cases.filter(pl.col("since").is_null()).group_by("patient").agg(reach=pl.col("cutoff").max())
-        whole = whole.join(reach, on="patient", how="left", maintain_order="left")
-        return self._whole.compress((whole["cutoff"] > whole["reach"]).fill_null(True).to_numpy())
+        """The rows of the whole timelines that hold more events than any of these cases."""
+        timelines, whole = self.study_data.timelines, self.study_data.whole[self._whole]
+        held = np.full(len(timelines.patients), -1)
+        np.maximum.at(held, cases["patient"].to_numpy(), timelines.cut(cases).sizes())
+        return self._whole.compress(timelines.cut(whole).sizes() > held[whole["patient"].to_numpy()])
 
     def _affordable(self, cases: pl.DataFrame, rows: Ints) -> Ints:
         """All these rows, or on large data a random sample of them."""

@@ -249,3 +249,17 @@ def test_a_question_that_cannot_be_answered_is_refused(settings, message):
 def test_readmission_needs_a_horizon():
     with pytest.raises(OptionError, match="Add a --horizon"):
         NextAdmission().design(records_of(ANCHORS), ask(outcome="back=admission"), Context())
+
+
+@pytest.mark.parametrize(("test_from", "years"), [(None, [2011, 2012]), (dt.date(2012, 6, 1), [])])
+def test_follow_up_beyond_the_horizon_teaches_and_is_never_tested(test_from, years):
+    ids = [str(number) for number in range(40)]
+    patients = pl.DataFrame({"patient_id": ids, "death": [dt.datetime(2010 + int(id) % 6, 7, 1) for id in ids]})
+    events = patients.select("patient_id", kind=pl.lit("lab"), code=pl.lit("a"), time=dt.datetime(2009, 6, 1))
+    periods = patients.select("patient_id", end=dt.datetime(2016, 1, 1))
+    records = assemble(patients=patients, events=events, periods=periods)
+    dates = "2010-01-01" + ",2013-01-01" * bool(test_from)
+    question = ask(outcomes=("death",), at=dates, horizons=("365d",), test_from=test_from, extras=True)
+    cases = Horizon(folds=2).design(records, question, Context()).cases
+    assert not cases.filter("extra")["scored"].any()
+    assert cases.filter("extra")["cutoff"].dt.year().unique().sort().to_list() == years
