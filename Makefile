@@ -1,17 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet
+PIP ?= $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test bench reference
+.PHONY: demo test lint pytest bench reference
 
 demo: .venv/installed
 	$(BIN)/ehrflow run --source mimic --rep sda --pred rf --out results/demo --overwrite
 
-test: .venv/installed-dev
+test: lint pytest
+
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile -ra
 
 bench: .venv/installed-dev

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import polars as pl
 import pytest
+from attrs import evolve
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -259,7 +260,7 @@ def test_follow_up_beyond_the_horizon_teaches_and_is_never_tested(test_from, yea
     periods = patients.select("patient_id", end=dt.datetime(2016, 1, 1))
     records = assemble(patients=patients, events=events, periods=periods)
     dates = "2010-01-01" + ",2013-01-01" * bool(test_from)
-    question = ask(outcomes=("death",), at=dates, horizons=("365d",), test_from=test_from, extras=True)
+    question = evolve(ask(outcome="death", at=dates, horizon="365d", test_from=test_from), extras=True)
     cases = Horizon(folds=2).design(records, question, Context()).cases
     assert not cases.filter("extra")["scored"].any()
     assert cases.filter("extra")["cutoff"].dt.year().unique().sort().to_list() == years

@@ -47,7 +47,7 @@ def labels_of(values, weights):
         (Cf(), np.asarray),
         (Sklearn(estimator="DecisionTreeClassifier"), expit),
         (Sklearn(estimator="make_pipeline(StandardScaler(), LogisticRegression())"), expit),
-        (Sklearn(estimator="GridSearchCV(LogisticRegression(), {'C': [1, 2]}, cv=2)"), expit),
+        (Sklearn(estimator="GridSearchCV(LogisticRegression(), {'alpha': [0.5, 1]}, cv=2)"), expit),
     ],
 )
 def test_risks_are_the_weighted_shares(predictor, as_risk):

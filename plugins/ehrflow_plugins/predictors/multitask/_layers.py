@@ -98,7 +98,9 @@ class Layers:
         units = torch.baddbmm(units, second, weights["second_to_first"])
 
         ends, slopes, of_units = [units], [], []
-        for lesson, own, output in zip(lessons, units.split(sizes, 1), self._outputs(weights, tasks), strict=True):
+        for lesson, own, output in zip(
+            lessons, torch.split(units, sizes, 1), self._outputs(weights, tasks), strict=True
+        ):
             of_own, *of_output = self._output_gradients(lesson, own, *output)
             ends += output
             slopes += of_output
@@ -124,7 +126,7 @@ class Layers:
         """Of the last four arguments. The log-odds turn into their slopes in place; the loss is never needed."""
         slopes = torch.baddbmm(bias[:, None], units, layer.transpose(1, 2))
         intervals = self.intervals if lesson.task == FORECAST else 1
-        own = slopes[:, :, : self.outcomes * intervals].unflatten(2, (self.outcomes, intervals))
+        own = torch.unflatten(slopes[:, :, : self.outcomes * intervals], 2, (self.outcomes, intervals))
         related = self._tensor(lesson.related).view(-1, RELATIONS, self.outcomes).unbind(1)
         for counts, weights in zip(related, direct.unbind(1), strict=True):
             own.addcmul_(counts[:, :, None], weights[:, None, :, None])

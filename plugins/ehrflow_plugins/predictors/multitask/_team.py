@@ -61,7 +61,7 @@ class Team:
         self.learn_from(allowed)
         self._easing, self._eased_until = max(given.easing * self._batch_size(data.labelled), 25), np.inf
         _, outcomes, intervals = data.hazards.values.shape
-        by_output = _output_weights(data)
+        by_output = _output_weights(data, allowed.all(axis=0))
         forecast = np.r_[by_output[:outcomes].repeat(intervals), by_output[outcomes:]]
         self._output_weights = [forecast if task == FORECAST else by_output for task in TASKS]
 
@@ -173,10 +173,10 @@ class Team:
         return list(self._layers.networks({name: part.average for name, part in self._weights.items()}))
 
 
-def _output_weights(data: TrainingSet) -> Floats:
+def _output_weights(data: TrainingSet, rows: Bools) -> Floats:
     """The mean positive of the study's own outcomes weighs 1."""
-    own = data.hazards.values.sum(axis=(0, 2)) + 5.0
-    weights = np.r_[own**-_RARITY, _OTHER_OUTPUT_WEIGHT * (data.others_next.sum(axis=0) + 5.0) ** -_RARITY]
+    own = data.hazards.values[rows].sum(axis=(0, 2)) + 5.0
+    weights = np.r_[own**-_RARITY, _OTHER_OUTPUT_WEIGHT * (data.others_next[rows].sum(axis=0) + 5.0) ** -_RARITY]
     return np.asarray(weights / np.average(own**-_RARITY, weights=own), np.float32)
 
 
