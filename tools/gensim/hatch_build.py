@@ -14,7 +14,6 @@ from setuptools import Distribution, Extension
 
 # Only its Python and C files are used, so one platform's wheel serves all.
 _RELEASE = ["--no-deps", "--only-binary=:all:", "--python-version=3.13", "--platform=manylinux_2_28_x86_64"]
-_NOT_SOURCE = (".so", "/")
 
 
 class Recompile(BuildHookInterface):
@@ -24,7 +23,7 @@ class Recompile(BuildHookInterface):
         download = [sys.executable, "-m", "pip", "download", *_RELEASE, f"--dest={root}"]
         subprocess.run([*download, f"gensim=={self.metadata.version}"], check=True)
         with ZipFile(next(root.glob("*.whl"))) as wheel:
-            wheel.extractall(root, [name for name in wheel.namelist() if not name.endswith(_NOT_SOURCE)])
+            wheel.extractall(root, [name for name in wheel.namelist() if not name.endswith(".so")])
         _compile(root)
         build_data.update(pure_python=False, infer_tag=True, force_include={str(root / "gensim"): "gensim"})
         build_data["extra_metadata"] = {str(path): path.name for path in root.glob("*.dist-info/**/COPYING")}

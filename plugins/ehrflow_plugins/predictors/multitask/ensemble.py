@@ -10,7 +10,7 @@ from ehrflow_plugins.predictors.multitask._batches import Sampler
 from ehrflow_plugins.predictors.multitask._team import Architecture, Team
 from ehrflow_plugins.predictors.multitask.model import Network
 
-_MEMBERS_A_TEAM = 2  # Larger teams share more work, but leave cores idle.
+_MEMBERS_A_TEAM, _FEWEST_TEAMS = 2, 2  # Larger teams share more work, but leave cores idle.
 _GROWTH, _FEWEST_STEPS_A_ROUND = 0.25, 8
 _MOST_WATCHED = 20_000  # rows a member
 _FEWEST_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 40, 1.5, 25
@@ -24,7 +24,8 @@ class Ensemble:
 
     def __init__(self, sampler: Sampler, folds: Ints, members: int, architecture: Architecture, context: Context):
         self._data, self._folds, self._context = sampler.data, folds, context
-        self._members, teams = members, np.array_split(np.arange(members), -(-members // _MEMBERS_A_TEAM))
+        count = max(-(-members // _MEMBERS_A_TEAM), min(members, _FEWEST_TEAMS))
+        self._members, teams = members, np.array_split(np.arange(members), count)
         self._teams = context.threads(
             lambda own: Team(sampler, folds != own[:, None], architecture, context.rng("multitask", int(own[0]))), teams
         )
@@ -42,9 +43,9 @@ class Ensemble:
         usual = min(_USUAL_STEPS, _USUAL_EPOCHS * self._teams[0].steps_an_epoch)
         steps, losses = [0], list[float]()
         with self._context.progress.task("Training networks") as advance:
-            while steps[-1] < most_steps and not (
-                steps[-1] >= fewest and _has_stalled(base, losses, steps[-1] < usual)
-            ):
+            while steps[-1] < most_steps:
+                if steps[-1] >= fewest and _has_stalled(base, losses, early=steps[-1] < usual):
+                    break
                 more = max(int(_GROWTH * steps[-1]), _FEWEST_STEPS_A_ROUND, int(fewest / 3) * (not losses))
                 steps.append(min(steps[-1] + more, most_steps))
                 self._descend([1.0] * (steps[-1] - steps[-2]), advance)
@@ -87,7 +88,7 @@ class Ensemble:
         self._context.threads(descend, self._teams)
 
 
-def _has_stalled(base: float, losses: list[float], early: bool) -> bool:
+def _has_stalled(base: float, losses: list[float], *, early: bool) -> bool:
     """Whether the latest rounds gained little, or nothing if it is `early`; or the last one clearly lost."""
     if len(losses) <= _PATIENCE:
         return False
