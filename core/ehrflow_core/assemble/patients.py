@@ -34,7 +34,11 @@ def tidy_patients(given: pl.DataFrame, calendar: Calendar, tallies: Tallies, mid
         filler = pl.col(name).is_not_null() & real.is_null()
         tallies.count(patients, filler, "patients", "adjusted", f"date of {name} is a placeholder: left empty")
         patients = patients.with_columns(real)
-    patients = patients.with_columns(sex, one_spelling(patients["race"]))
+    race = one_spelling(patients["race"])
+    tallies.add(
+        "patients", "adjusted", "race differs from another in case alone: merged", (race != patients["race"]).sum()
+    )
+    patients = patients.with_columns(sex, race)
     return one_row_each(patients, ["patient_id"], "patients", tallies).sort("patient_id")
 
 

@@ -55,13 +55,14 @@ def tidy_codes(
         codes, tidied = tidied, _with_zeros(tidied, zeros_lost)
         count(tidied["code"] != codes["code"], "adjusted", ZEROS_RESTORED)
         codes = tidied
-        if (variants := has_variants(codes)).any():
-            tidied = with_usual_spellings(codes, records.events_by_code())
-            count(tidied["code"] != codes["code"], "adjusted", "code differs from another in case alone: merged")
-            count(variants & has_variants(tidied), "kept", "code differs from another in case, which may matter")
-            codes = tidied
     if code_map:
         codes = apply_code_map(codes, code_map, edition, must_apply=map_must_apply)
+    # After the map, whose rows name exact spellings.
+    if edition > 1 and (variants := has_variants(codes)).any():
+        tidied = with_usual_spellings(codes, records.events_by_code())
+        count(tidied["code"] != codes["code"], "adjusted", "code differs from another in case alone: merged")
+        count(variants & has_variants(tidied), "kept", "code differs from another in case, which may matter")
+        codes = tidied
     if not keep_drug_spellings:
         codes = normalise_drugs(codes, edition)
     for system in (ICD9, ICD10):

@@ -104,3 +104,8 @@ def test_local_codes_that_differ_in_case_are_one_unless_case_may_matter():
 def test_a_model_finds_its_local_codes_in_any_case():
     codes = pl.DataFrame({"kind": "lab", "system": "LOCAL", "code": ["HDL", "LDL", "CO"], "name": ""})
     assert in_vocabulary(codes, ["lab:LOCAL:hdl", "lab:LOCAL:Co"])["code"].to_list() == ["hdl", "LDL", "CO"]
+
+
+def test_a_code_map_tells_apart_local_codes_that_differ_in_case(tmp_path):
+    (path := tmp_path / "map.csv").write_text("local_code,standard_code\nASD,Q21.1\nasd,F84.0\n")
+    assert tidied("LOCAL", ["ASD", "ASD", "asd"], code_map=path)[0] == ["Q211", "Q211", "F840"]

@@ -61,7 +61,7 @@ def dated(batch: pl.DataFrame, rows: Rows) -> pl.DataFrame:
     known_at = pl.col("known_at")
     if not batch["known_at"].count() and "known_at" not in rows.section.entries:
         return batch.drop("known_at").rename({"date": "time"})
-    if "known_at" in rows.section.entries and rows.section.name != "labs":
+    if "known_at" in rows.section.entries:
         rows.table.tallies.count(batch, known_at.is_null(), rows.section.name, "kept", "no known_at: known at its date")
     # It only ever delays: a bare date, in either column, may be any time that day.
     latest = pl.max_horizontal(_reached(pl.col("date")), _reached(known_at))

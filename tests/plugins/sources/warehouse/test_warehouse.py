@@ -261,7 +261,9 @@ def test_a_lab_dated_by_its_draw_is_not_known_at_once(tmp_path, column, hour):
 
 def test_spellings_of_a_race_are_one(tmp_path):
     patients = "patient_id,race\n01,White\n02,WHITE\n03,White\n04,Asian\n"
-    assert load(save(tmp_path, patients=patients)).patients["race"].to_list() == ["White"] * 3 + ["Asian"]
+    records = load(save(tmp_path, patients=patients))
+    assert records.patients["race"].to_list() == ["White"] * 3 + ["Asian"]
+    assert [row.rows for row in records.tally if row.reason.startswith("race")] == [1]
 
 
 def test_spellings_of_a_site_are_one(tmp_path):
